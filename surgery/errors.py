@@ -1,0 +1,81 @@
+"""Everything that surgery raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+
+class SurgeryError(Exception):
+    """The base of every error. Its message names the cause and, where there is one, the remedy."""
+
+    exit_status = 2
+
+
+class ModelError(SurgeryError):
+    """The model file is damaged, incomplete or not a model."""
+
+
+class UsageError(SurgeryError):
+    """An argument is wrong, or does not fit the model."""
+
+
+class MissingExtra(UsageError):
+    """The job needs an optional dependency."""
+
+    def __init__(self, purpose: str, extra: str) -> None:
+        super().__init__(f"{purpose} needs the '{extra}' extra. In surgery's folder, run: pip install '.[{extra}]'")
+
+
+class LimitError(SurgeryError):
+    """The job outgrew one of the `Limits`."""
+
+
+class PassError(SurgeryError):
+    """A pass crashed or left a broken graph. The fault is the pass's, not the model's."""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Nodes of one op that a target refuses for one reason."""
+
+    op: str
+    nodes: tuple[str, ...]
+    reason: str
+    repair: str | None = None
+    advice: str | None = None
+    runtime_error: str | None = None
+
+    def __str__(self) -> str:
+        more = f" and {len(self.nodes) - 3} more" if len(self.nodes) > 3 else ""
+        advice = f"\n    Try: {self.advice}" if self.advice else ""
+        return f"{self.op} ({', '.join(self.nodes[:3])}{more}): {self.reason}{advice}"
+
+
+class Refusal(SurgeryError):
+    """The model cannot be repaired for the target."""
+
+    exit_status = 1
+
+    def __init__(self, headline: str, blockers: Sequence[Blocker] = ()) -> None:
+        super().__init__("\n  ".join([headline, *map(str, blockers)]))
+        self.blockers = list(blockers)
+
+
+class VerificationError(SurgeryError):
+    """The numbers differ, or verification was required and could not be done."""
+
+    exit_status = 1
+
+
+class Decline(SurgeryError):
+    """Raised by a rule that cannot handle its node. The message is the reason that the user reads."""
+
+    exit_status = 1
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append to an error about an unknown name; empty if nothing is close."""
+    close = difflib.get_close_matches(name, list(known), n=3, cutoff=0.6)
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

@@ -1,0 +1,263 @@
+"""The graph: a private networkx MultiDiGraph, and the only code that changes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import networkx as nx
+
+from ..errors import ModelError
+from .node import INPUT, Effect, Node, Value
+from .types import Type
+
+_CONTROL = -1  # the key of an ordering edge; a data edge's key is the operand's position
+
+
+class _Edges(nx.MultiDiGraph):
+    """Edits the adjacency dicts directly: the general methods and views cost five times as much per edge."""
+
+    def attach(self, node: Node) -> None:
+        self._succ[node], self._pred[node], self._node[node] = {}, {}, {}
+
+    def detach(self, node: Node) -> None:
+        for before in self._pred.pop(node):
+            del self._succ[before][node]
+        for after in self._succ.pop(node):
+            del self._pred[after][node]
+        del self._node[node]
+
+    def connect(self, start: Node, end: Node, key: int) -> None:
+        keys = self._succ[start].get(end)
+        if keys is None:
+            keys = self._succ[start][end] = self._pred[end][start] = {}
+        keys[key] = {}
+
+    def disconnect(self, start: Node, end: Node, key: int) -> None:
+        keys = self._succ[start][end]
+        del keys[key]
+        if not keys:
+            del self._succ[start][end], self._pred[end][start]
+
+    def leaving(self, node: Node) -> dict[Node, dict[int, Any]]:
+        return self._succ[node]
+
+    def entering(self, node: Node) -> dict[Node, dict[int, Any]]:
+        return self._pred[node]
+
+
+class Graph:
+    """Nodes with ordered `inputs` and `outputs`.
+
+    An output's name is kept in `output_names`, apart from the value, so that no rewrite can rename it.
+    """
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.output_names: list[str] = []
+        self.origin: Any = None
+        self._edges = _Edges()
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The nodes in the order in which they were added; see `ordered` for one that can run."""
+        return list(self._edges)
+
+    @property
+    def node_count(self) -> int:
+        return len(self._edges)
+
+    def graphs(self) -> Iterator[Graph]:
+        """This graph, then every graph nested in it."""
+        pending = [self]
+        while pending:
+            graph = pending.pop()
+            yield graph
+            pending += [nested for node in graph._edges if node.graphs for nested in node.graphs]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, nested ones included."""
+        for graph in self.graphs():
+            yield from graph.nodes
+
+    def uses(self, value: Value) -> list[tuple[Node, int]]:
+        leaving = self._edges.leaving(value.node).items()
+        return [(user, slot) for user, slots in leaving for slot in slots if slot >= 0 and user.inputs[slot] is value]
+
+    def sole_user(self, value: Value) -> Node | None:
+        found = None
+        for user in self._edges.leaving(value.node):
+            if value in user.inputs:
+                if found is not None:
+                    return None
+                found = user
+        return None if value in self.outputs else found
+
+    def successors(self, node: Node) -> list[Node]:
+        """The nodes that read a result of `node` or are ordered after it."""
+        return list(self._edges.leaving(node))
+
+    def predecessors(self, node: Node) -> list[Node]:
+        return list(self._edges.entering(node))
+
+    def control_inputs(self, node: Node) -> list[Node]:
+        return [before for before, keys in self._edges.entering(node).items() if _CONTROL in keys]
+
+    def control_outputs(self, node: Node) -> list[Node]:
+        return [after for after, keys in self._edges.leaving(node).items() if _CONTROL in keys]
+
+    def as_networkx(self) -> Any:
+        """A read-only view. Its nodes are `Node`s; an edge's key is the operand's position, or -1 for ordering."""
+        return nx.subgraph_view(self._edges)
+
+    def add(self, node: Node) -> Node:
+        """Add a detached node whose operands are already in this graph."""
+        node.graph = self
+        self._edges.attach(node)
+        for slot, value in enumerate(node.inputs):
+            self._edges.connect(value.node, node, slot)
+        return node
+
+    def add_input(self, name: str, type: Type) -> Value:
+        value = self.add(Node(INPUT, (), (type,), name=name)).output
+        value.name = name
+        self.inputs.append(value)
+        return value
+
+    def set_outputs(self, values: Sequence[Value], names: Sequence[str] | None = None) -> None:
+        self.outputs = list(values)
+        self.output_names = [value.label for value in values] if names is None else list(names)
+
+    def set_inputs(self, node: Node, values: Iterable[Value]) -> None:
+        for slot, value in enumerate(node.inputs):
+            self._edges.disconnect(value.node, node, slot)
+        node.inputs = tuple(values)
+        for slot, value in enumerate(node.inputs):
+            self._edges.connect(value.node, node, slot)
+
+    def set_input(self, node: Node, slot: int, value: Value) -> None:
+        self._edges.disconnect(node.inputs[slot].node, node, slot)
+        node.inputs = (*node.inputs[:slot], value, *node.inputs[slot + 1 :])
+        self._edges.connect(value.node, node, slot)
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        """Make every reader of `old`, and any output that is `old`, take `new`."""
+        if old is new:
+            return
+        for user, slot in self.uses(old):
+            if user is not new.node:
+                self.set_input(user, slot, new)
+        if old in self.outputs:
+            self.outputs = [new if value is old else value for value in self.outputs]
+
+    def add_order(self, before: Node, after: Node) -> None:
+        if before is not after:
+            self._edges.connect(before, after, _CONTROL)
+
+    def remove_order(self, before: Node, after: Node) -> None:
+        self._edges.disconnect(before, after, _CONTROL)
+
+    def remove(self, node: Node) -> None:
+        """Remove a node whose results nothing reads. What it kept in order stays in order."""
+        followers = self.control_outputs(node)
+        for before in self.control_inputs(node) if followers else ():
+            for after in followers:
+                self.add_order(before, after)
+        self.discard([node])
+
+    def discard(self, nodes: Iterable[Node]) -> None:
+        """Remove nodes with all their edges. No node that stays may read them."""
+        for node in nodes:
+            self._edges.detach(node)
+            node.graph = None
+            if node.op == INPUT and node.output in self.inputs:
+                self.inputs.remove(node.output)
+
+    def remove_if_unused(self, nodes: Iterable[Node]) -> list[Node]:
+        """Remove those of `nodes` that nothing needs, then whatever only they needed. Returns what went."""
+        removed, pending = [], list(nodes)
+        while pending:
+            node = pending.pop()
+            if node.graph is self and not self._is_needed(node):
+                pending += self._edges.entering(node)
+                self.remove(node)
+                removed.append(node)
+        return removed
+
+    def _is_needed(self, node: Node) -> bool:
+        leaving = self._edges.leaving(node)
+        if leaving and (node.effect != Effect.READS or any(max(keys) >= 0 for keys in leaving.values())):
+            return True
+        if node.op == INPUT or node.total_effect == Effect.WRITES:
+            return True
+        return any(value in self.outputs for value in node.outputs)
+
+    def ancestors(self, roots: Iterable[Node]) -> set[Node]:
+        """`roots` and everything that must run before them."""
+        seen = set(roots)
+        pending = list(seen)
+        while pending:
+            for before in self._edges.entering(pending.pop()):
+                if before not in seen:
+                    seen.add(before)
+                    pending.append(before)
+        return seen
+
+    def prune(self) -> list[Node]:
+        """Remove what no output and no write to state needs. Inputs stay. Returns what went."""
+        roots = [value.node for value in (*self.inputs, *self.outputs)]
+        roots += [node for node in self._edges if (node.effect or node.graphs) and node.total_effect == Effect.WRITES]
+        live = self.ancestors(roots)
+        dead = [node for node in self._edges if node not in live]
+        self.discard(dead)
+        return dead + self.remove_if_unused([node for node in self._edges if node.effect == Effect.READS])
+
+    def ordered(self) -> list[Node]:
+        """The nodes, each after all that it needs, and otherwise in the order in which they were added."""
+        entering = self._edges.entering
+        order: list[Node] = []
+        finished: dict[Node, bool] = {}
+        for root in self._edges:
+            if root in finished:
+                continue
+            finished[root] = False
+            stack = [(root, iter(entering(root)))]
+            while stack:
+                node, needs = stack[-1]
+                for before in needs:
+                    state = finished.get(before)
+                    if state or before.closes_loop:
+                        continue
+                    if state is not None:
+                        raise ModelError(f"the graph has a cycle that is not a loop, through node '{before.name}'")
+                    finished[before] = False
+                    stack.append((before, iter(entering(before))))
+                    break
+                else:
+                    finished[node] = True
+                    order.append(node)
+                    stack.pop()
+        return order
+
+    def copy(self) -> Graph:
+        """An independent copy that shares only the arrays."""
+        twin = Graph(self.name)
+        twin.origin, twin.output_names = self.origin, list(self.output_names)
+        nodes = {node: twin.add(node.clone(())) for node in self._edges}
+
+        def counterpart(value: Value) -> Value:
+            return nodes[value.node].outputs[value.index]
+
+        for node, clone in nodes.items():
+            if node.inputs:
+                twin.set_inputs(clone, [counterpart(value) for value in node.inputs])
+            for before in self.control_inputs(node):
+                twin.add_order(nodes[before], clone)
+        twin.inputs = [counterpart(value) for value in self.inputs]
+        twin.outputs = [counterpart(value) for value in self.outputs]
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {self.node_count} nodes>"

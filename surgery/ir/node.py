@@ -1,0 +1,225 @@
+"""Nodes and the values that flow between them. Only `Graph` changes how they are connected."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Decline
+from .opspec import OpSpec, find_spec
+from .types import Array, Shape, Type
+
+if TYPE_CHECKING:
+    from .graph import Graph
+
+CONST, INPUT, NONE = "const", "input", "none"
+
+
+class Effect(IntEnum):
+    """What a node does to state that outlives a run."""
+
+    NONE = 0
+    READS = 1
+    WRITES = 2
+
+
+class Value:
+    """One result of a node.
+
+    `partial` is `(values, known)` for a small integer tensor of which inference knows some elements.
+    `origin` belongs to the reader that made the value, for its writer.
+    """
+
+    __slots__ = ("index", "name", "node", "origin", "partial", "type")
+
+    def __init__(self, node: Node, index: int, type: Type, name: str = "") -> None:
+        self.node = node
+        self.index = index
+        self.type = type
+        self.name = name
+        self.partial: tuple[Array, Array] | None = None
+        self.origin: Any = None
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.type.shape
+
+    @property
+    def rank(self) -> int | None:
+        return self.type.rank
+
+    @property
+    def label(self) -> str:
+        """What to call this value in a message."""
+        return self.name or (f"{self.node.name}:{self.index}" if self.index else self.node.name)
+
+    @property
+    def const(self) -> Array | None:
+        """The contents, if this is a constant. They may be a view of the model file: never write to them."""
+        return self.node.attrs.get("value") if self.node.op == CONST else None
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether this stands for an optional operand that was left out."""
+        return self.node.op == NONE
+
+    @property
+    def uses(self) -> list[tuple[Node, int]]:
+        """Each node that reads this value, with the operand's position. Graph outputs are not included."""
+        return self.node.graph.uses(self) if self.node.graph else []
+
+    @property
+    def is_output(self) -> bool:
+        return self.node.graph is not None and self in self.node.graph.outputs
+
+    @property
+    def sole_user(self) -> Node | None:
+        """The only node that reads this value; None if others do too, or if it is a graph output."""
+        return self.node.graph.sole_user(self) if self.node.graph else None
+
+    def ints(self) -> list[int | None] | None:
+        """The elements of a small integer tensor, flat, with None for each unknown; None if even their number is."""
+        if (const := self.const) is not None:
+            return const.reshape(-1).tolist() if const.size <= 1 << 16 else None
+        if self.partial is not None:
+            values, known = self.partial
+            return [int(value) if ok else None for value, ok in zip(values.flat, known.flat)]
+        size = self.type.size
+        return [None] * size if size is not None and size <= 64 else None
+
+    def constant(self) -> Array:
+        """The contents; declines if they are not constant."""
+        const = self.const
+        if const is None:
+            raise Decline(f"'{self.label}' is computed at run time, and only a constant can be handled")
+        return const
+
+    def static_rank(self) -> int:
+        """The rank; declines if it is unknown."""
+        if self.type.shape is None:
+            raise Decline(f"the rank of '{self.label}' is unknown; give the inputs' sizes with --shape")
+        return len(self.type.shape)
+
+    def static_shape(self) -> tuple[int, ...]:
+        """The shape; declines if a size is unknown."""
+        if not self.type.is_static:
+            raise Decline(f"the shape of '{self.label}' is not fixed ({self.type}); give input sizes with --shape")
+        return self.type.shape  # type: ignore[return-value]
+
+    def __repr__(self) -> str:
+        return f"<{self.label}: {self.type}>"
+
+
+class Node:
+    """One op, applied to `inputs`.
+
+    `graphs` are nested graphs, which capture nothing. `source` names the node of the user's file that this one came
+    from, as `(op, name)`. `origin` belongs to the reader that made the node, for its writer.
+    `closes_loop` marks a node whose result feeds the next iteration of a cyclic graph.
+    """
+
+    __slots__ = (
+        "attrs", "closes_loop", "effect", "graph", "graphs", "inputs", "name", "op", "origin", "outputs", "source",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Iterable[Value] = (),
+        types: Iterable[Type] = (),
+        attrs: dict[str, Any] | None = None,
+        name: str = "",
+        graphs: Sequence[Graph] = (),
+        effect: Effect = Effect.NONE,
+    ) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.outputs = tuple([Value(self, index, type) for index, type in enumerate(types)])
+        self.attrs = {} if attrs is None else attrs
+        self.name = name
+        self.graphs = tuple(graphs)
+        self.effect = effect
+        self.graph: Graph | None = None
+        self.source = (op, name)
+        self.origin: Any = None
+        self.closes_loop = False
+
+    @property
+    def spec(self) -> OpSpec | None:
+        return find_spec(self.op)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def after(self) -> list[Node]:
+        """The nodes that must run first although no value passes."""
+        return self.graph.control_inputs(self) if self.graph else []
+
+    @property
+    def total_effect(self) -> Effect:
+        """The effect of this node and of everything nested in it."""
+        if not self.graphs:
+            return self.effect
+        return max([self.effect, *(node.total_effect for graph in self.graphs for node in graph.nodes)])
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(value.type.quant for value in self.inputs) or any(value.type.quant for value in self.outputs)
+
+    def data_inputs(self) -> list[Value]:
+        """The operands that are data, rather than axes, sizes or conditions."""
+        spec = self.spec
+        if spec is None:
+            return list(self.inputs)
+        pairs = zip(self.inputs, spec.roles(len(self.inputs)))
+        return [value for value, role in pairs if not (role.index or role.condition or value.is_absent)]
+
+    def operand(self, name: str) -> Value | None:
+        """The operand that the op's description calls `name`; None if it is left out."""
+        spec = self.spec
+        for value, role in zip(self.inputs, spec.roles(len(self.inputs)) if spec else ()):
+            if role.name == name:
+                return None if value.is_absent else value
+        return None
+
+    def __getitem__(self, name: str) -> Any:
+        """An attribute, its default, or a constant operand as Python numbers; declines if that is not constant."""
+        if name in self.attrs:
+            return self.attrs[name]
+        spec = self.spec
+        if spec is not None and name in spec.defaults:
+            return spec.defaults[name]
+        operand = self.operand(name)
+        if operand is None:
+            raise Decline(f"{self.op} '{self.name}' has no '{name}'")
+        return operand.constant().tolist()
+
+    def get(self, name: str, fallback: Any = None) -> Any:
+        """As `node[name]`, with a fallback instead of a decline."""
+        try:
+            return self[name]
+        except Decline:
+            return fallback
+
+    def clone(self, inputs: Iterable[Value]) -> Node:
+        """A detached copy that reads `inputs`. Arrays are shared; nested graphs are copied."""
+        graphs = [graph.copy() for graph in self.graphs]
+        twin = Node(self.op, inputs, [value.type for value in self.outputs], dict(self.attrs), self.name, graphs)
+        twin.effect, twin.source, twin.origin, twin.closes_loop = self.effect, self.source, self.origin, self.closes_loop
+        for old, new in zip(self.outputs, twin.outputs):
+            new.name, new.origin, new.partial = old.name, old.origin, old.partial
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name!r}>"
+
+
+def constant_node(array: Array, type: Type | None = None, name: str = "") -> Node:
+    return Node(CONST, (), (type or Type.of(array),), {"value": array}, name)

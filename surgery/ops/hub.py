@@ -1,0 +1,1 @@
+"""Registers the hub op set, which is TensorFlow's."""
