@@ -1,0 +1,124 @@
+"""Runs the passes, phase by phase."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from .errors import Decline, PassError, Refusal, SurgeryError
+from .ir import CONST, INPUT, NONE, infer_graph
+from .ir.validation import structural_fault
+from .rewrite import Context, Failure, GraphPass, Legalizer, Pass, Phase, Rule, RuleIndex, sweep
+
+# Each round of simplification must expose more work for the next to happen; real models settle in three or four.
+_ROUNDS = 40
+
+
+def bind(context: Context) -> None:
+    """Apply the model flags and choose the outputs. What is left is the model that the user means."""
+    _run_phase(context, Phase.BIND)
+
+
+def repair(context: Context) -> list[Failure]:
+    """Run every later phase on the bound `context.model`, in place. Returns the nodes that the target still refuses."""
+    for phase in (Phase.FREEZE, Phase.BRANCHES, Phase.STRUCTURE):
+        _run_phase(context, phase)
+    _simplify(context)
+    for phase in (Phase.LOOPS, Phase.FUSE):
+        for step in _steps(context, phase):
+            if _run_step(context, step, infer=False):
+                _simplify(context)
+    _apply_named_rules(context)
+    failures = _legalize(context)
+    if failures:
+        return failures
+    for step in _steps(context, Phase.FINISH):
+        _run_step(context, step, infer=False)
+    for graph in context.model.graphs:
+        if fault := structural_fault(graph):
+            raise PassError(f"a pass left a broken graph: {fault}")
+    return refused_nodes(context)
+
+
+def refused_nodes(context: Context) -> list[Failure]:
+    """What the target objects to in the model as it stands."""
+    nodes = (node for node in context.model.walk() if node.op not in (CONST, INPUT, NONE))
+    return [Failure(node, reason) for node in nodes if (reason := context.target.objection(node, final=True))]
+
+
+def _steps(context: Context, phase: Phase) -> list[Sequence[Pass]]:
+    """A phase's passes in order. Neighbouring rules share one walk over the graph."""
+    wanted = sorted((p for p in context.passes if p.phase is phase and context.wants(p)), key=lambda p: p.priority)
+    steps: list[Sequence[Pass]] = []
+    for are_rules, group in groupby(wanted, key=lambda item: isinstance(item, Rule)):
+        steps += [list(group)] if are_rules else [[item] for item in group]
+    return steps
+
+
+def _run_phase(context: Context, phase: Phase) -> None:
+    for step in _steps(context, phase):
+        _run_step(context, step, infer=False)
+
+
+def _run_step(context: Context, step: Sequence[Pass], infer: bool, revisit: bool = True) -> bool:
+    """Run one graph pass, or one walk of rules. Returns whether the model changed."""
+
+    def run() -> None:
+        if isinstance(step[0], GraphPass):
+            step[0].function(context.model, context)
+            return
+        rules = RuleIndex([item for item in step if isinstance(item, Rule)])
+        for graph in context.model.graphs:
+            sweep(graph, rules, context, infer, revisit)
+
+    return _observed(context, step[0].name, run)
+
+
+def _observed(context: Context, name: str, run: Callable[[], None]) -> bool:
+    counts = {change.name: change.count for change in context.changes.values()}
+    context.current = name
+    try:
+        run()
+    except Decline as reason:
+        raise Refusal(f"{name} cannot go on: {reason}") from reason
+    except (SurgeryError, MemoryError):
+        raise
+    except Exception as error:
+        raise PassError(f"the pass {name} failed: {error!r}") from error
+    active = [change.name for change in context.changes.values() if change.count != counts.get(change.name)]
+    if active and context.observer:
+        context.observer(active, context.model)
+    return bool(active)
+
+
+def _simplify(context: Context) -> None:
+    steps = _steps(context, Phase.SIMPLIFY)
+    if not any(isinstance(step[0], Rule) for step in steps):
+        for graph in context.model.graphs:
+            infer_graph(graph)
+    settled = 0
+    for step in steps * _ROUNDS:
+        settled = 0 if _run_step(context, step, infer=True) else settled + 1
+        if settled == len(steps):
+            return
+
+
+def _apply_named_rules(context: Context) -> None:
+    """A legalizing rule that the user named acts on its ops even where the target would take them."""
+    rules = [p for p in context.passes if isinstance(p, Rule) and p.phase is Phase.LEGALIZE]
+    named = [p for p in rules if p.name in context.requested and not any(op.endswith("*") for op in p.ops)]
+    if named:
+        _run_step(context, named, infer=False, revisit=False)
+
+
+def _legalize(context: Context) -> list[Failure]:
+    failures: list[Failure] = []
+
+    def run() -> None:
+        failures.extend(failure for graph in context.model.graphs for failure in Legalizer(context).run(graph))
+
+    for step in _steps(context, Phase.LEGALIZE):
+        if isinstance(step[0], GraphPass):
+            _run_step(context, step, infer=False)
+    _observed(context, "legalize", run)
+    return failures

@@ -1,0 +1,107 @@
+"""What a pass may know of the job, and where it leaves word for the user."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from ..ir import Array, Builder, Model, Node
+from ..ir.inference import FREE_GROWTH
+from ..limits import Limits
+from .changes import Change
+from .passes import Pass, Runs
+
+if TYPE_CHECKING:
+    from ..targets import Target
+
+NoteKind = Literal["assumed", "warning", "inexact"]
+
+
+class Note(NamedTuple):
+    kind: NoteKind
+    text: str
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """The model flags. A value is a string as typed after `--set NAME=`, a number or an array."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    shapes: Mapping[str, tuple[int | None, ...]] = field(default_factory=dict)
+    values: Mapping[str, Any] = field(default_factory=dict)
+    signature: str | None = None
+
+
+@dataclass
+class Context:
+    """One job. Without `--target`, `target` accepts whatever the output format can hold, and `cleanup` is off.
+
+    `pinned` holds, by tensor name, each input or variable that a pass replaced by a constant of its own choice, so
+    that verification gives the original the same value. `repairs` says which pass took out each node of the user's
+    file, by `Node.source`. `declined` holds, by pass and op, why a pass that the user named left a node alone.
+    `observer` is called after each step that changed something, with the names of the passes that took part.
+    """
+
+    model: Model
+    target: Target
+    passes: Sequence[Pass] = ()
+    requested: frozenset[str] = frozenset()
+    cleanup: bool = True
+    bindings: Bindings = field(default_factory=Bindings)
+    limits: Limits = field(default_factory=Limits)
+    observer: Callable[[Sequence[str], Model], None] | None = None
+    notes: list[Note] = field(default_factory=list)
+    changes: dict[str, Change] = field(default_factory=dict)
+    pinned: dict[str, Array] = field(default_factory=dict)
+    repairs: dict[tuple[str, str], str] = field(default_factory=dict)
+    declined: dict[tuple[str, str], str] = field(default_factory=dict)
+    current: str = ""
+    revision: int = 0
+
+    def wants(self, candidate: Pass) -> bool:
+        if candidate.runs is Runs.ALWAYS or (candidate.runs is Runs.CLEANUP and self.cleanup):
+            return True
+        return candidate.name in self.requested or not self.requested.isdisjoint(candidate.part_of)
+
+    def record(self, removed: Sequence[Node] = (), added: Sequence[Node] = (), name: str = "") -> None:
+        """Log one edit by the running pass. The pipeline knows only by this that the model changed."""
+        name = name or self.current
+        self.revision += 1
+        if name not in self.changes:
+            self.changes[name] = Change(name)
+        self.changes[name].note(removed, added)
+        for node in removed:
+            self.repairs[node.source] = name
+
+    def note(self, kind: NoteKind, text: str) -> None:
+        if Note(kind, text) not in self.notes:
+            self.notes.append(Note(kind, text))
+
+    def assume(self, text: str) -> None:
+        """Tell the user of a default that was taken."""
+        self.note("assumed", text)
+
+    def warn(self, text: str) -> None:
+        self.note("warning", text)
+
+    def inexact(self, text: str) -> None:
+        """Tell the user that hybrid, float16 or integer kernels were swapped for others, so rounding differs."""
+        self.note("inexact", text)
+
+
+class RuleBuilder(Builder):
+    """The builder that a rule gets. Its notes reach the user only if the replacement is kept."""
+
+    def __init__(self, context: Context, growth: int = FREE_GROWTH) -> None:
+        super().__init__(growth)
+        self.context = context
+        self.notes: list[Note] = []
+
+    @property
+    def target(self) -> Target:
+        return self.context.target
+
+    def note(self, kind: NoteKind, text: str) -> None:
+        self.notes.append(Note(kind, text))

@@ -1,0 +1,64 @@
+"""Applies rules wherever they match, in one walk from the inputs to the outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..errors import Decline, PassError
+from ..ir import CONST, INPUT, NONE, Graph, Node, infer_node
+from .context import Context
+from .passes import Rule
+from .replacement import commit, stage
+
+# How often the replacement of one node may itself be replaced. Only rules that undo each other get this far.
+_GENERATIONS = 200
+
+
+class RuleIndex:
+    """The rules for each op, in the order in which to try them."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = sorted(rules, key=lambda rule: rule.priority)
+        self._by_op: dict[str, list[Rule]] = {CONST: [], INPUT: [], NONE: []}
+
+    def __getitem__(self, op: str) -> list[Rule]:
+        rules = self._by_op.get(op)
+        if rules is None:
+            rules = self._by_op[op] = [rule for rule in self._rules if rule.matches(op)]
+        return rules
+
+
+def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, revisit: bool = True) -> None:
+    """Visit each node after its operands: infer its types, then apply the first rule that takes it.
+
+    Nested graphs are visited too. With `revisit`, so are the nodes that a rule builds.
+    """
+    pending = [(node, 0) for node in reversed(graph.ordered())]
+    while pending:
+        node, generation = pending.pop()
+        if node.graph is not graph or node.op == CONST:
+            continue
+        if infer:
+            infer_node(node)
+        built = _apply_first(node, rules[node.op], context)
+        if built is None:
+            for nested in node.graphs:
+                sweep(nested, rules, context, infer, revisit)
+        elif generation > _GENERATIONS:
+            raise PassError(f"the passes keep rewriting {node.op} '{node.name}' and never settle")
+        elif revisit:
+            pending += [(new, generation + 1) for new in reversed(built)]
+
+
+def _apply_first(node: Node, rules: Sequence[Rule], context: Context) -> list[Node] | None:
+    for rule in rules:
+        try:
+            replacement = stage(rule, node, context)
+        except Decline as reason:
+            if rule.name in context.requested and rule.ops != ("*",):
+                context.declined.setdefault((rule.name, node.op), f"'{node.name}': {reason}")
+            continue
+        if replacement is not None:
+            commit(node, replacement, context, rule.name)
+            return replacement.nodes
+    return None

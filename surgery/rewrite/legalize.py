@@ -1,0 +1,181 @@
+"""Replaces each node that the target refuses, by a depth-first search through the rules.
+
+A rule's replacement is legalized in turn while it is still detached, and kept only if all of it ends up legal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from ..errors import Decline
+from ..ir import CONST, INPUT, NONE, Graph, Node, Value, live_nodes
+from .context import Context
+from .driver import RuleIndex
+from .passes import Phase, Rule
+from .replacement import Replacement, commit, inherit, stage
+
+_MAX_DEPTH = 14
+_Step = tuple[Rule, str]
+
+
+@dataclass
+class Failure:
+    """Why a node stays illegal: the target's `objection`, and what each rule that was tried ran into.
+
+    `excluded` are the steps that were not tried because they led here; the failure holds only while they do.
+    """
+
+    node: Node
+    objection: str
+    reasons: list[str] = field(default_factory=list)
+    excluded: set[_Step] = field(default_factory=set)
+
+    def add(self, reason: str) -> None:
+        if reason not in self.reasons:
+            self.reasons.append(reason)
+
+
+class Legalizer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._target = context.target
+        wanted = [item for item in context.passes if item.phase is Phase.LEGALIZE and context.wants(item)]
+        self._rules = RuleIndex([item for item in wanted if isinstance(item, Rule)])
+        self._path: list[_Step] = []
+        self._failures: dict[Hashable, Failure] = {}
+        self._choosy = False
+
+    def run(self, graph: Graph) -> list[Failure]:
+        """Legalize a graph in place, as far as it goes. Returns what stays illegal."""
+        failures: list[Failure] = []
+        for node in graph.ordered():
+            if node.graph is graph and node.op not in (CONST, INPUT, NONE):
+                failures += self._settle(node)
+        return [failure for failure in failures if failure.node.graph is not None]
+
+    def can_run(self, node: Node) -> bool:
+        """Whether the target takes a node, as it is or once rewritten. Changes nothing."""
+        objection = self._target.objection(node)
+        return objection is None or isinstance(self._search(node, objection), tuple)
+
+    def _settle(self, node: Node) -> list[Failure]:
+        objection = self._target.objection(node)
+        if objection is None and node.graphs:
+            return self._settle_nested(node)
+        if objection is None and not self._target.avoids(node):
+            return []
+        outcome = self._best(node, objection)
+        if isinstance(outcome, tuple):
+            commit(node, outcome[1], self._context, outcome[0].name)
+            return []
+        if objection is None:
+            return []
+        return [outcome, *(failure for nested in node.graphs for failure in self.run(nested))]
+
+    def _settle_nested(self, node: Node) -> list[Failure]:
+        """The target has the loop or branch itself. If its contents cannot be repaired, it may still be spelt out."""
+        untouched = node.clone(node.inputs)
+        failures = [failure for nested in node.graphs for failure in self.run(nested)]
+        if failures:
+            outcome = self._search(untouched, "the target cannot run what it contains")
+            if isinstance(outcome, tuple):
+                commit(node, outcome[1], self._context, outcome[0].name)
+                return []
+        return failures
+
+    def _best(self, node: Node, objection: str | None) -> tuple[Rule, Replacement] | Failure:
+        """Search first without the ops that the target would rather avoid, then with them."""
+        if self._target.has_preferences and not self._path:
+            self._choosy = True
+            try:
+                outcome = self._search(node, objection or "")
+            finally:
+                self._choosy = False
+            if isinstance(outcome, tuple) or objection is None:
+                return outcome
+        return self._search(node, objection or "")
+
+    def _search(self, node: Node, objection: str) -> tuple[Rule, Replacement] | Failure:
+        if not self._path:
+            self._failures.clear()
+        failure = Failure(node, objection)
+        for rule in self._rules[node.op]:
+            step = (rule, node.op)
+            if step in self._path or len(self._path) >= _MAX_DEPTH or self._undoes_last_step(rule):
+                failure.excluded.update([step] if step in self._path else self._path[-1:])
+                continue
+            self._path.append(step)
+            try:
+                staged = stage(rule, node, self._context)
+                outcome = None if staged is None else self._legalize_staged(node, staged)
+            except Decline as reason:
+                failure.add(str(reason))
+                continue
+            finally:
+                self._path.pop()
+            if isinstance(outcome, Replacement):
+                return rule, outcome
+            if outcome is not None:
+                failure.excluded |= outcome.excluded - {step}
+                failure.add(_explain(rule, outcome))
+        return failure
+
+    def _undoes_last_step(self, rule: Rule) -> bool:
+        return bool(self._path) and rule.name == "decompose" and self._path[-1][0].name == "flex-to-builtin"
+
+    def _legalize_staged(self, node: Node, staged: Replacement) -> Replacement | Failure:
+        inherit(node, staged)
+        nodes: list[Node] = []
+        notes = list(staged.notes)
+        renamed: dict[Value, Value] = {}
+        for new in staged.nodes:
+            if renamed and any(value in renamed for value in new.inputs):
+                new.inputs = tuple([renamed.get(value, value) for value in new.inputs])
+            outcome = None if new.op in (CONST, NONE) else self._legalize_detached(new)
+            if isinstance(outcome, Failure):
+                return outcome
+            if outcome is None:
+                nodes.append(new)
+            else:
+                nodes += outcome.nodes
+                notes += outcome.notes
+                renamed.update(zip(new.outputs, outcome.results))
+        results = [renamed.get(value, value) for value in staged.results]
+        return Replacement(live_nodes(nodes, results) if renamed else nodes, results, notes)
+
+    def _legalize_detached(self, node: Node) -> Replacement | Failure | None:
+        objection = self._target.objection(node)
+        if objection is None and self._choosy and self._target.avoids(node):
+            objection = "the target would rather not have it"
+        if objection is None:
+            inner = [failure for nested in node.graphs for failure in Legalizer(self._context).run(nested)]
+            return inner[0] if inner else None
+        key = _signature(node)
+        known = self._failures.get(key)
+        if known is not None and known.excluded.issubset(self._path):
+            return known
+        outcome = self._search(node, objection)
+        if isinstance(outcome, Failure):
+            self._failures[key] = outcome
+            return outcome
+        return outcome[1]
+
+
+def _explain(rule: Rule, inner: Failure) -> str:
+    if rule.name == "flex-to-builtin" and not inner.reasons:
+        return f"as {inner.node.op.partition('.')[2] or inner.node.op}, {inner.objection}"
+    cause = inner.reasons[0] if inner.reasons else inner.objection
+    if " would need " in cause or "--" in cause:
+        return cause
+    return f"{rule.name} would need {inner.node.op.partition('.')[2] or inner.node.op} ({cause})"
+
+
+def _signature(node: Node) -> Hashable:
+    """What tells one staged node from another within a search, so that a dead end is explored once."""
+    operands = tuple(
+        (value.type, const is not None and (const.size > 16 or str(const.tolist())))
+        for value in node.inputs
+        for const in [value.const]
+    )
+    return node.op, operands, tuple(value.type for value in node.outputs), repr(node.attrs), node.graphs

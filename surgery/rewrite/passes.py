@@ -1,0 +1,117 @@
+"""What a pass is: a rule that replaces one node, or a function of the whole model."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ..ir import Model, Node, Value
+
+if TYPE_CHECKING:
+    from .context import Context, RuleBuilder
+
+RuleFunction = Callable[[Node, "RuleBuilder"], Value | Sequence[Value] | None]
+GraphFunction = Callable[[Model, "Context"], None]
+
+
+class Phase(IntEnum):
+    """When a pass runs. docs/architecture.md says what each phase may assume."""
+
+    BIND = 1
+    FREEZE = 2
+    BRANCHES = 3
+    STRUCTURE = 4
+    SIMPLIFY = 5
+    LOOPS = 6
+    FUSE = 7
+    LEGALIZE = 8
+    FINISH = 9
+
+
+class Runs(Enum):
+    """Whether a pass runs without being named."""
+
+    ALWAYS = "always"  # later passes rely on it, or it acts only where the target needs it
+    CLEANUP = "with any target"
+    ON_REQUEST = "when named"
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Passes that share a `name` are one repair to the user. Naming any of `part_of` runs this pass too.
+
+    Within a phase, passes run by rising `priority`, then in the order in which they are listed.
+    """
+
+    name: str
+    summary: str
+    phase: Phase
+    runs: Runs
+    part_of: tuple[str, ...]
+    priority: int
+
+
+@dataclass(frozen=True, eq=False)
+class Rule(Pass):
+    function: RuleFunction
+    ops: tuple[str, ...]
+    quantized: bool
+
+    def matches(self, op: str) -> bool:
+        return any(op == own or (own.endswith("*") and op.startswith(own[:-1])) for own in self.ops)
+
+
+@dataclass(frozen=True, eq=False)
+class GraphPass(Pass):
+    function: GraphFunction
+
+
+def _summary(function: Callable[..., object]) -> str:
+    return (inspect.getdoc(function) or "").partition("\n")[0]
+
+
+def rule(
+    name: str,
+    *ops: str,
+    quantized: bool = False,
+    phase: Phase = Phase.LEGALIZE,
+    runs: Runs = Runs.ALWAYS,
+    part_of: Sequence[str] = (),
+    priority: int = 0,
+) -> Callable[[RuleFunction], Rule]:
+    """Make a rule of `function(node, builder)`, which returns what replaces each of the node's results.
+
+    It returns None if the node is not its concern, and raises `Decline` if the user should read why it cannot help.
+    It sees quantized nodes only if `quantized`. An op may end in `*`. In `Phase.LEGALIZE` a rule is tried on the
+    nodes that the target refuses; in any other phase, or when the user names it, on every node of its ops.
+    """
+
+    def make(function: RuleFunction) -> Rule:
+        return Rule(name, _summary(function), phase, runs, tuple(part_of), priority, function, ops, quantized)
+
+    return make
+
+
+def graph_pass(
+    name: str, phase: Phase, *, runs: Runs = Runs.ALWAYS, part_of: Sequence[str] = (), priority: int = 0
+) -> Callable[[GraphFunction], GraphPass]:
+    """Make a pass of `function(model, context)`, which edits the model and tells `context.record` what it did."""
+
+    def make(function: GraphFunction) -> GraphPass:
+        return GraphPass(name, _summary(function), phase, runs, tuple(part_of), priority, function)
+
+    return make
+
+
+def passes_in(*modules: ModuleType) -> list[Pass]:
+    """The passes that some modules define, in order."""
+    return [
+        item
+        for module in modules
+        for item in vars(module).values()
+        if isinstance(item, Rule | GraphPass) and item.function.__module__ == module.__name__
+    ]
