@@ -51,7 +51,8 @@ def _steps(context: Context, phase: Phase) -> list[Sequence[Pass]]:
     wanted = sorted((p for p in context.passes if p.phase is phase and context.wants(p)), key=lambda p: p.priority)
     steps: list[Sequence[Pass]] = []
     for are_rules, group in groupby(wanted, key=lambda item: isinstance(item, Rule)):
-        steps += [list(group)] if are_rules else [[item] for item in group]
+        members = list(group)
+        steps += [members] if are_rules else [[item] for item in members]
     return steps
 
 

@@ -212,7 +212,12 @@ class Node:
         """A detached copy that reads `inputs`. Arrays are shared; nested graphs are copied."""
         graphs = [graph.copy() for graph in self.graphs]
         twin = Node(self.op, inputs, [value.type for value in self.outputs], dict(self.attrs), self.name, graphs)
-        twin.effect, twin.source, twin.origin, twin.closes_loop = self.effect, self.source, self.origin, self.closes_loop
+        twin.effect, twin.source, twin.origin, twin.closes_loop = (
+            self.effect,
+            self.source,
+            self.origin,
+            self.closes_loop,
+        )
         for old, new in zip(self.outputs, twin.outputs):
             new.name, new.origin, new.partial = old.name, old.origin, old.partial
         return twin

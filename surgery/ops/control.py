@@ -1,9 +1,9 @@
 """The ops that belong to no framework: loops, branches and state.
 
-    while(*values)            graphs: condition, body. Both take every value; the body returns every value.
-    if(condition, *operands)  graphs: then, else. Both take every operand. The condition has one bool element.
-    state.read()              attribute `variable`, a key of `Model.variables`
-    state.write(value)        likewise; it has no result
+while(*values)            graphs: condition, body. Both take every value; the body returns every value.
+if(condition, *operands)  graphs: then, else. Both take every operand. The condition has one bool element.
+state.read()              attribute `variable`, a key of `Model.variables`
+state.write(value)        likewise; it has no result
 """
 
 from __future__ import annotations

@@ -122,7 +122,7 @@ class Legalizer:
         return failure
 
     def _undoes_last_step(self, rule: Rule) -> bool:
-        return bool(self._path) and rule.name == "decompose" and self._path[-1][0].name == "flex-to-builtin"
+        return bool(self._path) and self._path[-1][0].name == rule.undoes
 
     def _legalize_staged(self, node: Node, staged: Replacement) -> Replacement | Failure:
         inherit(node, staged)
@@ -163,8 +163,6 @@ class Legalizer:
 
 
 def _explain(rule: Rule, inner: Failure) -> str:
-    if rule.name == "flex-to-builtin" and not inner.reasons:
-        return f"as {inner.node.op.partition('.')[2] or inner.node.op}, {inner.objection}"
     cause = inner.reasons[0] if inner.reasons else inner.objection
     if " would need " in cause or "--" in cause:
         return cause

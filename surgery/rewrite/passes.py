@@ -60,6 +60,7 @@ class Rule(Pass):
     function: RuleFunction
     ops: tuple[str, ...]
     quantized: bool
+    undoes: str
 
     def matches(self, op: str) -> bool:
         return any(op == own or (own.endswith("*") and op.startswith(own[:-1])) for own in self.ops)
@@ -82,16 +83,18 @@ def rule(
     runs: Runs = Runs.ALWAYS,
     part_of: Sequence[str] = (),
     priority: int = 0,
+    undoes: str = "",
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule of `function(node, builder)`, which returns what replaces each of the node's results.
 
     It returns None if the node is not its concern, and raises `Decline` if the user should read why it cannot help.
     It sees quantized nodes only if `quantized`. An op may end in `*`. In `Phase.LEGALIZE` a rule is tried on the
     nodes that the target refuses; in any other phase, or when the user names it, on every node of its ops.
+    `undoes` names a rule whose results this one would only turn back, so that legalization does not go in a circle.
     """
 
     def make(function: RuleFunction) -> Rule:
-        return Rule(name, _summary(function), phase, runs, tuple(part_of), priority, function, ops, quantized)
+        return Rule(name, _summary(function), phase, runs, tuple(part_of), priority, function, ops, quantized, undoes)
 
     return make
 

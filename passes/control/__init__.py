@@ -1,0 +1,5 @@
+"""Loops, branches, lists and state."""
+
+from surgery.rewrite import Pass
+
+PASSES: list[Pass] = []

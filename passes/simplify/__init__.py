@@ -1,0 +1,5 @@
+"""Folding and algebra."""
+
+from surgery.rewrite import Pass
+
+PASSES: list[Pass] = []

@@ -1,0 +1,5 @@
+"""What training leaves in a graph."""
+
+from surgery.rewrite import Pass
+
+PASSES: list[Pass] = []

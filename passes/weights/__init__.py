@@ -1,0 +1,5 @@
+"""Folding arithmetic into weights."""
+
+from surgery.rewrite import Pass
+
+PASSES: list[Pass] = []

@@ -1,0 +1,1 @@
+"""ONNX's ops, defined in the hub's."""

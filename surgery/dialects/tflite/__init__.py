@@ -1,0 +1,1 @@
+"""TFLite's builtins, to and from the hub."""

@@ -1,0 +1,5 @@
+"""Targets: what each runtime accepts."""
+
+from .target import Target
+
+__all__ = ["Target"]

@@ -1,0 +1,1 @@
+"""Shows that two models give the same numbers."""
