@@ -1,0 +1,142 @@
+"""The library's entry points. They print nothing and never change their arguments."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import formats, job
+from .errors import UsageError
+from .fixing import VERIFY_MODES, Checking, Progress, collector_paused, run_fix
+from .ir import Model
+from .limits import Limits
+from .results import Repaired
+
+if TYPE_CHECKING:
+    from .verification import Verdict
+
+PathName = str | os.PathLike[str]
+Shapes = Mapping[str, Sequence[int | None]]
+
+
+def load(source: Any, *, checkpoint: PathName | None = None, limits: Limits | None = None) -> Model:
+    """Read a model from a path, bytes, a `GraphDef`, an `onnx.ModelProto` or a graphsurgeon `Graph`.
+
+    A `Model` or the result of `fix` gives a copy.
+    """
+    source = source.model if isinstance(source, Repaired) else source
+    if isinstance(source, Model):
+        if checkpoint is not None:
+            raise UsageError("give the checkpoint to the call that first reads the model")
+        return source.copy()
+    with collector_paused():
+        return formats.load(source, checkpoint=checkpoint, limits=limits or Limits())
+
+
+def save(model: Any, path: PathName, *, limits: Limits | None = None) -> None:
+    """Write a model as it is. The file is replaced atomically. To change the format, use `fix`."""
+    loaded = model if isinstance(model, Model | Repaired) else load(model, limits=limits)
+    ending = Path(path).suffix.lower()[1:]
+    if ending in job.FORMATS and ending != loaded.format:
+        raise UsageError(f"this is a .{loaded.format} model; to convert it, call fix(model, '{os.fspath(path)}')")
+    if isinstance(loaded, Repaired):
+        with formats.staged_output(Path(path)) as staged:
+            staged.write_bytes(loaded.to_bytes())
+    else:
+        formats.save(loaded, Path(path), loaded.format, limits or Limits())
+
+
+def fix(
+    model: Any,
+    output: PathName | None = None,
+    *,
+    target: job.TargetChoice | None = None,
+    passes: job.PassChoice | None = None,
+    format: str | None = None,
+    inputs: job.Names = (),
+    outputs: job.Names = (),
+    shapes: Shapes | None = None,
+    values: Mapping[str, Any] | None = None,
+    checkpoint: PathName | None = None,
+    signature: str | None = None,
+    verify: str = "auto",
+    data: Any = None,
+    tolerance: float | None = None,
+    limits: Limits | None = None,
+    progress: Progress | None = None,
+) -> Repaired:
+    """Repair a model for `target`, or run `passes` on it, and verify the result. Writes `output` if one is named.
+
+    `passes` holds names, and rules of your own. `shapes` is `--shape` and `values` is `--set`. `progress` is called
+    with the name of each stage. Raises `Refusal` if blockers remain and `VerificationError` if the numbers differ.
+    """
+    if verify not in VERIFY_MODES:
+        raise UsageError(f"verify must be one of {', '.join(VERIFY_MODES)}, not {verify!r}")
+    _check_tolerance(tolerance)
+    limits, report = limits or Limits(), progress or (lambda stage: None)
+    path = None if output is None else Path(output)
+    if path is not None:
+        _check_output(path, model)
+    chosen = job.resolve_target(target)
+    with collector_paused():
+        report("reading")
+        loaded = load(model, checkpoint=checkpoint, limits=limits)
+        format = job.output_format(loaded, chosen, path, format)
+        bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
+        context = job.plan(loaded, format, chosen, passes, bindings, limits)
+        return run_fix(context, format, path, Checking(verify, data, tolerance, _plain_file(model, loaded)), report)
+
+
+def verify(
+    before: Any,
+    after: Any,
+    *,
+    inputs: job.Names = (),
+    outputs: job.Names = (),
+    shapes: Shapes | None = None,
+    values: Mapping[str, Any] | None = None,
+    checkpoint: PathName | None = None,
+    signature: str | None = None,
+    data: Any = None,
+    tolerance: float | None = None,
+    limits: Limits | None = None,
+) -> Verdict:
+    """Compare two models, of any formats. The model flags describe `before`. A mismatch is a verdict, not an error."""
+    from .comparing import compare_files
+
+    _check_tolerance(tolerance)
+    limits = limits or Limits()
+    with collector_paused():
+        first, second = load(before, checkpoint=checkpoint, limits=limits), load(after, limits=limits)
+        bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
+        files = _plain_file(before, first), _plain_file(after, second)
+        return compare_files(first, second, files, bindings, data, tolerance, limits)
+
+
+def _check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not 0 <= tolerance < float("inf"):
+        raise UsageError(f"the tolerance must be a number of zero or more, not {tolerance}")
+
+
+def _check_output(output: Path, source: Any) -> None:
+    if output.is_dir():
+        raise UsageError(f"the output '{output}' is a folder; name a file")
+    if not output.parent.is_dir():
+        raise UsageError(f"cannot write '{output}': there is no folder '{output.parent}'")
+    if isinstance(source, str | os.PathLike) and output.exists():
+        given = Path(source)
+        if any(own.exists() and own.samefile(output) for own in (given, given / "saved_model.pb")):
+            raise UsageError(f"the output '{output}' is the input; name another file with -o")
+
+
+def _plain_file(source: Any, model: Model) -> Path | None:
+    """The file that a runtime could open to get this model, as opposed to an archive or a C array that holds it."""
+    path = source.path if isinstance(source, Repaired) else source
+    if not isinstance(path, str | os.PathLike) or model.format == "pb" or not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        start = file.read(8)
+    is_plain = start[4:] == b"TFL3" if model.format == "tflite" else start[:1] == b"\x08"
+    return Path(path) if is_plain else None

@@ -1,0 +1,90 @@
+"""Turns the user's choices into the context that the passes run in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import targets
+from .errors import UsageError, did_you_mean
+from .ir import Model
+from .limits import Limits
+from .plugins import check_pass_names, installed_passes
+from .rewrite import Bindings, Context, Pass
+from .targets import Target
+
+FORMATS = ("tflite", "pb", "onnx")
+NO_PASSES = "none"
+
+Names = str | Iterable[str]
+PassChoice = str | Pass | Iterable[str | Pass]
+TargetChoice = str | os.PathLike[str] | Target
+
+_DEFAULT_PB_PASSES = ("freeze", "fold-bn")
+_NOT_WRITTEN = {
+    **dict.fromkeys((".cc", ".cpp", ".c", ".h"), "write a .tflite, then make the C array with `surgery embed`"),
+    **dict.fromkeys((".pbtxt", ".meta", ".h5", ".keras"), "surgery writes .tflite, frozen .pb and .onnx"),
+}
+
+
+def split_names(names: Names) -> tuple[str, ...]:
+    """Names given as a list, or as one string with commas."""
+    parts = names.split(",") if isinstance(names, str) else names
+    return tuple(part.strip() for part in parts if part.strip())
+
+
+def make_bindings(
+    inputs: Names = (),
+    outputs: Names = (),
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    values: Mapping[str, Any] | None = None,
+    signature: str | None = None,
+) -> Bindings:
+    sizes = {
+        name: tuple(None if s is None or s < 0 else int(s) for s in shape) for name, shape in (shapes or {}).items()
+    }
+    return Bindings(split_names(inputs), split_names(outputs), sizes, dict(values or {}), signature)
+
+
+def resolve_target(target: TargetChoice | None) -> Target | None:
+    return target if target is None or isinstance(target, Target) else targets.load_target(os.fspath(target))
+
+
+def output_format(model: Model, target: Target | None, path: Path | None, given: str | None = None) -> str:
+    """The format that was asked for, else the one of the path's ending, else the target's, else the input's."""
+    if given is not None and given not in FORMATS:
+        raise UsageError(
+            f"there is no format '{given}'; choose from {', '.join(FORMATS)}.{did_you_mean(given, FORMATS)}"
+        )
+    ending = path.suffix.lower() if path else ""
+    if given is None and ending in _NOT_WRITTEN:
+        raise UsageError(f"cannot write '{path}': {_NOT_WRITTEN[ending]}")
+    chosen = given or (ending[1:] if ending[1:] in FORMATS else None)
+    if chosen and target and chosen != target.format:
+        raise UsageError(f"the target {target.name} runs .{target.format} files, but the output is a .{chosen}")
+    return chosen or (target.format if target else model.format)
+
+
+def plan(
+    model: Model, format: str, target: Target | None, passes: PassChoice | None, bindings: Bindings, limits: Limits
+) -> Context:
+    """The context for a job that will change `model`. It has no passes if the file is only to be written back."""
+    choices = split_names(passes) if isinstance(passes, str) else [passes] if isinstance(passes, Pass) else passes
+    choices = list(choices or ())
+    available = [*(item for item in choices if isinstance(item, Pass)), *installed_passes()]
+    names = {item if isinstance(item, str) else item.name for item in choices}
+    if NO_PASSES in names and len(names) > 1:
+        raise UsageError(f"--passes {NO_PASSES} cannot be combined with other passes")
+    check_pass_names(names - {NO_PASSES}, available)
+    converts = format != model.format
+    if target is None and not names:
+        target, names = (None, set(_DEFAULT_PB_PASSES)) if format == "pb" else (targets.load_target(format), names)
+    cleanup = target is not None or converts
+    if target is None:
+        lowers = format == "tflite" and (converts or "flex-to-builtin" in names)
+        target = targets.load_target(format) if lowers else targets.format_target(format, keeps_flex=format == "tflite")
+    if names == {NO_PASSES} and not cleanup and bindings == Bindings():
+        available = []
+    return Context(model, target, available, frozenset(names - {NO_PASSES}), cleanup, bindings, limits)
