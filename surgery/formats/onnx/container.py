@@ -1,0 +1,99 @@
+"""From a file's bytes to a `ModelProto` that holds all its data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from ...errors import ModelError
+
+
+def parse(data: memoryview) -> ModelProto:
+    proto = ModelProto()
+    try:
+        proto.ParseFromString(data)
+    except DecodeError as error:
+        if _ends_early(data):
+            raise ModelError(f"the ONNX file is truncated after {len(data):,} bytes; copy it again") from error
+        raise ModelError(f"the ONNX file is damaged: {error}") from error
+    return proto
+
+
+def _ends_early(data: memoryview) -> bool:
+    """Whether the last top-level field runs past the end. All of a model's are integers or have a length."""
+    position = 0
+
+    def varint() -> int:
+        nonlocal position
+        number = 0
+        for shift in range(0, 70, 7):
+            byte, position = data[position], position + 1
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                break
+        return number
+
+    try:
+        while position < len(data):
+            wire_type = varint() & 7
+            if wire_type not in (0, 2):
+                return False
+            number = varint()
+            position += number if wire_type == 2 else 0
+    except IndexError:
+        return True
+    return position > len(data)
+
+
+def all_nodes(model: ModelProto) -> Iterator[NodeProto]:
+    """The nodes of the main graph, of the functions, and of every graph nested in either."""
+    pending = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += [inner for graph in subgraphs(node) for inner in graph.node]
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def load_external_data(model: ModelProto, folder: Path | None) -> None:
+    graphs, tensors = [model.graph], []
+    for node in all_nodes(model):
+        graphs += subgraphs(node)
+        tensors += [tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)]
+    for graph in graphs:
+        tensors += graph.initializer
+        tensors += [part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices)]
+    for tensor in tensors:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.raw_data = _external_bytes(tensor, folder)
+            tensor.data_location = TensorProto.DEFAULT
+            del tensor.external_data[:]
+
+
+def _external_bytes(tensor: TensorProto, folder: Path | None) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    subject = f"the weights of '{tensor.name}' are in '{location}'"
+    if folder is None:
+        raise ModelError(f"{subject}, which cannot be found without the model's folder; give the model by its path")
+    try:
+        path = (folder / location).resolve()
+        if not path.is_relative_to(folder.resolve()):
+            raise ModelError(f"{subject}, which is outside the model's folder; copy the file beside the model")
+        if not path.is_file():
+            raise ModelError(f"{subject}, which is missing from {folder}")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if min(offset, length) < 0 or offset + length > size:
+            raise ModelError(f"{subject}, which is truncated: it has {size:,} bytes of {offset + length:,}")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{subject}, which cannot be read: {error}") from error
