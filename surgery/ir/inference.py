@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from ..errors import Decline, ModelError
 from .graph import Graph
 from .node import CONST, INPUT, Node, Value
-from .opspec import OpSpec
+from .opspec import Known, OpSpec
 from .types import FLOATS, INTEGERS, Array, Type, numpy_dtype
 
 # What a description raises when a node's operands or attributes make no sense.
@@ -76,8 +77,22 @@ def _partial_of(value: Value) -> tuple[Array, Array] | None:
     return np.ones(shape, value.dtype), np.zeros(shape, bool)
 
 
+def _note_known(node: Node, known: Known) -> None:
+    for value in node.outputs:
+        value.partial = None
+    with suppress(*MALFORMED):
+        for value, elements in zip(node.outputs, known(node)):
+            if elements is not None:
+                numbers = np.array([1 if element is None else element for element in elements], value.dtype)
+                mask = np.array([element is not None for element in elements], bool)
+                shape = () if value.shape == () else (-1,)
+                value.partial = (numbers.reshape(shape), mask.reshape(shape))
+
+
 def infer_partial(node: Node, spec: OpSpec) -> None:
     """Carry known elements through an op by running its kernel on them, and on the mask of which are known."""
+    if spec.known is not None:
+        _note_known(node, spec.known)
     if spec.kernel is None or not (spec.moves_data or spec.elementwise):
         return
     for value in node.outputs:

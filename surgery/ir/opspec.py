@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Infer = Callable[["Node"], Type | Sequence[Type]]
 Kernel = Callable[..., Any]
+Known = Callable[["Node"], Sequence[Sequence[int | None] | None]]
 Rewrite = Callable[["Node", "Builder"], "Value | Sequence[Value] | None"]
 
 
@@ -53,6 +54,7 @@ class OpSpec:
     moves_data: bool = False  # copies elements without reading them, so quantization passes through
     elementwise: bool = False  # each result element depends on the same position of the broadcast operands
     pure: bool = True  # equal operands give equal results, so it may be folded and merged
+    known: Known | None = None  # for an op that reads shapes: each result's elements, None where unknown
 
     def roles(self, count: int) -> list[Operand]:
         """The operand that each of `count` inputs stands for."""

@@ -8,16 +8,21 @@ from typing import Any
 
 from ..errors import Decline
 from ..ir import Array, Builder, Graph, Node, Type, Value, as_values, build_graph
-from ..ir.opspec import Infer, Kernel, OpSpec, Rewrite, parse_operands, register
+from ..ir.opspec import Infer, Kernel, Known, OpSpec, Rewrite, parse_operands, register
 
 
 def primitive(
-    name: str, operands: str, infer: Infer, defaults: Mapping[str, Any] | None = None, **traits: bool
+    name: str,
+    operands: str,
+    infer: Infer,
+    defaults: Mapping[str, Any] | None = None,
+    known: Known | None = None,
+    **traits: bool,
 ) -> Callable[[Kernel], Kernel]:
     """Describe an op by the decorated NumPy kernel. `traits` are the flags of `OpSpec`."""
 
     def describe(kernel: Kernel) -> Kernel:
-        register(OpSpec(name, parse_operands(operands), defaults or {}, infer, kernel, None, **traits))
+        register(OpSpec(name, parse_operands(operands), defaults or {}, infer, kernel, None, known=known, **traits))
         return kernel
 
     return describe
@@ -31,15 +36,15 @@ def composite(
     infer: Infer | None = None,
     kernel: Kernel | None = None,
     respelling: Callable[[Node], bool] | bool = False,
+    known: Known | None = None,
     **traits: bool,
 ) -> Callable[[Rewrite], Rewrite]:
     """Describe an op by the decorated definition, from which its types and values follow."""
 
     def describe(definition: Rewrite) -> Rewrite:
         infer_it, run_it = infer or _infer_by_definition, kernel or _run_definition
-        register(
-            OpSpec(name, parse_operands(operands), defaults or {}, infer_it, run_it, definition, respelling, **traits)
-        )
+        roles = parse_operands(operands)
+        register(OpSpec(name, roles, defaults or {}, infer_it, run_it, definition, respelling, known=known, **traits))
         return definition
 
     return describe
