@@ -1,0 +1,208 @@
+"""Drives a real runtime in a child process, where it may abort or hang without harm."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import SurgeryError
+from ..ir import Array
+
+
+class Runtime(NamedTuple):
+    title: str
+    package: str
+    format: str
+
+
+RUNTIMES = {
+    "litert": Runtime("LiteRT", "ai_edge_litert", "tflite"),
+    "tflite-micro": Runtime("TFLite Micro", "tflite_micro", "tflite"),
+    "onnxruntime": Runtime("ONNX Runtime", "onnxruntime", "onnx"),
+    "tensorflow": Runtime("TensorFlow", "tensorflow", "pb"),
+}
+
+_SECONDS = 120
+_QUIET = {"OPENBLAS_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "0"}
+_CHATTER = re.compile(r"INFO|WARNING|[IW]\d{4} |Number of resource variables")
+
+
+class RuntimeFailure(SurgeryError):
+    """A real runtime refused a model or its inputs, or crashed on them."""
+
+    exit_status = 1
+
+
+class RuntimeUnavailable(RuntimeFailure):
+    """A runtime could not be started or ran out of time, which says nothing about the model."""
+
+
+class Call(NamedTuple):
+    """One run. TensorFlow and ONNX Runtime go by the names, a TFLite signature by its keys, the rest by position.
+
+    `clear` first zeroes TFLite's variable tensors.
+    """
+
+    inputs: Sequence[Array]
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    signature: str | None = None
+    clear: bool = False
+
+
+def is_installed(runtime: str) -> bool:
+    try:
+        return importlib.util.find_spec(RUNTIMES[runtime].package) is not None
+    except (ImportError, ValueError):
+        return False
+
+
+class Worker:
+    """One runtime. It starts loading at once, and again after a crash. `submit` lets the caller work meanwhile."""
+
+    def __init__(self, runtime: str, seconds: int = _SECONDS) -> None:
+        self.runtime, self.title, self._seconds = runtime, RUNTIMES[runtime].title, seconds
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (closed by `close`)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._is_ready = self._is_busy = False
+        self._start()
+
+    def run(self, model: Path | bytes, calls: Sequence[Call]) -> list[list[Array]]:
+        """The outputs of consecutive runs."""
+        self.submit(model, [calls])
+        (results,) = self.collect()
+        if isinstance(results, RuntimeFailure):
+            raise results
+        return results
+
+    def submit(self, model: Path | bytes, series: Sequence[Sequence[Call]]) -> None:
+        """Start several series of consecutive runs, each from fresh state."""
+        self._send("run", model, [[_portable(call) for call in calls] for calls in series])
+
+    def collect(self) -> list[list[list[Array]] | RuntimeFailure]:
+        """For each submitted series, its outputs or why it failed. Raises if the model cannot be loaded."""
+        return [self._failure(result) if isinstance(result, str) else result for result in self._receive()]
+
+    def try_arena(self, model: Path | bytes, size: int) -> None:
+        """Load and invoke a model in TFLite Micro with an arena of `size` bytes; raises if that fails."""
+        self._send("arena", model, size)
+        self._receive()
+
+    def close(self) -> None:
+        self._stop()
+        self._log.close()
+
+    def _start(self) -> None:
+        command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), self.runtime]
+        pipe = subprocess.PIPE
+        with contextlib.suppress(OSError):  # reported by the first request
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=self._log, env=os.environ | _QUIET
+            )
+
+    def _stop(self) -> int:
+        process, self._process, self._is_ready, self._is_busy = self._process, None, False, False
+        if process is None:
+            return 0
+        process.kill()
+        for pipe in (process.stdin, process.stdout):
+            with contextlib.suppress(OSError):
+                pipe.close()  # type: ignore[union-attr]
+        return process.wait()
+
+    def _send(self, action: str, model: Path | bytes, arguments: Any) -> None:
+        if self._is_busy:  # an answer was never collected
+            self._stop()
+        if self._process is None:
+            self._start()
+        if not self._is_ready:
+            try:
+                self._receive()
+            except RuntimeFailure as failure:
+                raise RuntimeUnavailable(f"{self.title} cannot be started: {failure}") from failure
+            self._is_ready = True
+        assert self._process is not None and self._process.stdin is not None
+        self._log.truncate(0)
+        self._is_busy = True
+        request = (action, model if isinstance(model, bytes) else str(model), arguments, self._seconds + 5)
+        with contextlib.suppress(OSError):  # a dead child is reported when the answer is read
+            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+
+    def _receive(self) -> Any:
+        process = self._process
+        if process is None or process.stdout is None:
+            raise RuntimeUnavailable(f"{sys.executable} cannot be run")
+        late = threading.Event()
+
+        def give_up() -> None:
+            late.set()
+            process.kill()
+
+        timer = threading.Timer(self._seconds if self._is_ready else _SECONDS, give_up)
+        timer.start()
+        try:
+            status, result = pickle.load(process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            raise self._death(self._stop(), late.is_set()) from None
+        finally:
+            timer.cancel()
+        self._is_busy = False
+        if status == "failed":
+            raise self._failure(result)
+        return result
+
+    def _death(self, status: int, is_late: bool) -> RuntimeFailure:
+        cause = signal.Signals(-status).name if -status in signal.valid_signals() else f"exit status {status}"
+        if is_late or cause == "SIGALRM":
+            return RuntimeUnavailable(f"{self.title} gave no answer within {self._seconds} seconds")
+        if cause == "SIGKILL":
+            return RuntimeUnavailable(f"{self.title} was killed, perhaps for lack of memory")
+        return self._failure(f"it crashed ({cause})")
+
+    def _failure(self, message: str) -> RuntimeFailure:
+        """TFLite Micro's exceptions say nothing; the cause is what it printed."""
+        self._log.seek(0)
+        printed = (line.strip() for line in self._log.read().decode(errors="replace").splitlines())
+        causes = dict.fromkeys(line for line in printed if line and not _CHATTER.match(line) and line not in message)
+        return RuntimeFailure("; ".join([" ".join(message.split())[:600], *list(causes)[-3:]]))
+
+
+def _portable(call: Call) -> tuple[Any, ...]:
+    inputs = [array.copy(order="C") if not array.flags.c_contiguous else array for array in call.inputs]
+    return inputs, list(call.input_names), list(call.output_names), call.signature, call.clear
+
+
+class Workers:
+    """At most one worker per runtime, started on first use. They end with the `with` block, or with this thread."""
+
+    def __init__(self) -> None:
+        self._workers: dict[str, Worker] = {}
+
+    def __getitem__(self, runtime: str) -> Worker:
+        if runtime not in self._workers:
+            self._workers[runtime] = Worker(runtime)
+        return self._workers[runtime]
+
+    def close(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
