@@ -1,0 +1,170 @@
+"""Slicing, gathering and padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...errors import Decline
+from ...ir import Builder, Node, Value
+from ...ops.sizes import normalize_axis
+from .building import (
+    INT32,
+    as_index,
+    as_scalar,
+    clamped,
+    element,
+    given,
+    joined,
+    optional,
+    size_of,
+    sizes_of,
+    sliced,
+    vector,
+)  # fmt: skip
+from .declare import define
+
+
+def _run(start: int, stop: int, step: int, size: int | None) -> slice:
+    """ONNX's bounds as Python's. They differ for a backward start before the first element, which ONNX takes."""
+    if step < 0 and stop >= INT32.max:
+        stop = -INT32.max  # ONNX Runtime reads the largest integer as "to the end" in either direction
+    if size is not None:
+        taken = range(size)[max(start, -size) : stop : step]
+        start, stop = (taken.start, taken.stop if taken.stop >= 0 else -INT32.max) if taken else (0, 0)
+        stop = INT32.max if stop == size else stop
+    return slice(start, None if stop == (INT32.max if step > 0 else -INT32.max) else stop, step)
+
+
+def _bound(b: Builder, bounds: Value, position: int) -> Value:
+    """One element of a vector of int64 bounds, as an int32 that means the same for any real size."""
+    known = (bounds.ints() or [None] * (position + 1))[position]
+    if known is not None:
+        return b.const(max(-INT32.max, min(known, INT32.max)))
+    narrow = as_index(b, bounds)
+    if bounds.dtype == "int32" or narrow in bounds.node.inputs:
+        return element(b, narrow, position)
+    return b.cast(clamped(b, element(b, bounds, position), -INT32.max, INT32.max), "int32")
+
+
+@define("Slice", "x starts:index ends:index axes:index steps:index")
+def _slice(node: Node, b: Builder) -> Value:
+    x = node.inputs[0]
+    starts, ends = (given(node, b, name, "int64") or node.inputs[slot] for slot, name in ((1, "starts"), (2, "ends")))
+    rank, (count,) = x.static_rank(), starts.static_shape()
+    axes = [normalize_axis(axis, rank) for axis in optional(node, "axes", range(count))]
+    steps = np.clip(optional(node, "steps", [1] * count), -INT32.max, INT32.max).tolist()
+    runs, begin, end, strides = {}, list[Value | int]([0] * rank), list[Value | int]([0] * rank), [1] * rank
+    whole = (1 << rank) - 1
+    for position, (axis, step) in enumerate(zip(axes, steps, strict=True)):
+        start, stop = _bound(b, starts, position), _bound(b, ends, position)
+        if start.const is not None and stop.const is not None:
+            runs[axis] = _run(start.const.item(), stop.const.item(), step, (x.shape or ())[axis])
+        else:
+            begin[axis], end[axis], strides[axis], whole = start, stop, step, whole & ~(1 << axis)
+    x = sliced(b, x, runs)
+    if len(runs) == count:
+        return x
+    return b.op("tf.StridedSlice", x, vector(b, begin), vector(b, end), strides, begin_mask=whole, end_mask=whole)
+
+
+def _from_front(b: Builder, indices: Value, size: Value) -> Value:
+    """Indices, of which the negative ones count from the end, as the hub's gathers take them."""
+    indices = as_index(b, indices)
+    if indices.node.op in ("tf.ArgMax", "tf.ArgMin", "tf.TopKV2") and indices.index == len(indices.node.outputs) - 1:
+        return indices
+    if indices.const is not None and (indices.const >= 0).all():
+        return indices
+    return b.op("tf.SelectV2", b.op("tf.Less", indices, 0), b.op("tf.Add", indices, size), indices)
+
+
+@define("Gather", "x indices:index", axis=0)
+def _gather(node: Node, b: Builder) -> Value:
+    x, indices = node.inputs
+    axis = normalize_axis(node["axis"], x.static_rank())
+    if indices.const is not None and indices.const.ndim == 0:
+        return element(b, x, indices.const.item(), axis)
+    return b.op("tf.GatherV2", x, _from_front(b, indices, size_of(b, x, axis)), axis)
+
+
+@define("GatherND", "x indices:index", batch_dims=0)
+def _gather_nd(node: Node, b: Builder) -> Value:
+    x, indices = node.inputs
+    if node["batch_dims"]:
+        raise Decline("it can be converted only without batch_dims")
+    depth = size_of(b, indices, -1).constant().item()
+    return b.op("tf.GatherNd", x, _from_front(b, indices, vector(b, sizes_of(b, x)[:depth])))
+
+
+@define("GatherElements", "x indices:index", axis=0)
+def _gather_elements(node: Node, b: Builder) -> Value:
+    x, indices = node.inputs
+    axis, shape = normalize_axis(node["axis"], x.static_rank()), indices.static_shape()
+    coordinates = [b.const(grid, "int32") for grid in np.indices(shape)]
+    coordinates[axis] = _from_front(b, indices, size_of(b, x, axis))
+    return b.op("tf.GatherNd", x, b.op("tf.Pack", *coordinates, axis=len(shape)))
+
+
+@define("Trilu", "x k:index", upper=1)
+def _trilu(node: Node, b: Builder) -> Value:
+    x, k = node.inputs[0], node.operand("k")
+    rows, columns = (b.op("tf.Range", b.const(0), size_of(b, x, axis), 1) for axis in (-2, -1))
+    diagonal = b.op("tf.Sub", columns, b.op("tf.ExpandDims", rows, 1))
+    kept = b.op(
+        "tf.GreaterEqual" if node["upper"] else "tf.LessEqual", diagonal, as_scalar(b, as_index(b, k)) if k else 0
+    )
+    return b.op("tf.SelectV2", kept, x, b.const(0, x.dtype))
+
+
+def _extended(b: Builder, x: Value, axis: int, amounts: Sequence[int], mode: str) -> Value:
+    """Pad one axis with elements of its own, in any of NumPy's modes."""
+    size = size_of(b, x, axis).const
+    if mode == "edge":
+        first, last = (sliced(b, x, {axis: run}) for run in (slice(0, 1), slice(-1, None)))
+        if size is None or sum(amounts) <= 8:
+            return joined(b, [*[first] * amounts[0], x, *[last] * amounts[1]], axis)
+    positions = np.pad(np.arange(x.static_shape()[axis] if size is None else size), amounts, mode)  # type: ignore
+    return b.op("tf.GatherV2", x, b.const(positions, "int32"), axis)
+
+
+def _pad_with(node: Node, b: Builder, x: Value, paddings: Value) -> Value:
+    if node["mode"] == "reflect":
+        return b.op("tf.MirrorPad", x, paddings, mode="REFLECT")
+    fill = given(node, b, "value", x.dtype)
+    if fill is None or fill.type.size == 0 or (fill.const is not None and not fill.const.any()):
+        return b.op("tf.Pad", x, paddings)
+    return b.op("tf.PadV2", x, paddings, as_scalar(b, fill))
+
+
+@define("Pad", "x pads:index value axes:index", mode="constant")
+def _pad(node: Node, b: Builder) -> Value:
+    x, mode = node.inputs[0], node["mode"]
+    pads = as_index(b, given(node, b, "pads", "int64") or b.const(node["paddings"]))
+    rank = x.static_rank()
+    axes = [normalize_axis(axis, rank) for axis in optional(node, "axes", range(rank))]
+    if pads.const is None and mode in ("constant", "reflect"):
+        return _pad_at_run_time(node, b, pads, axes)
+    amounts = np.zeros((rank, 2), np.int32)
+    amounts[axes] = pads.constant().reshape(2, -1).T
+    crops, amounts = np.minimum(amounts, 0).tolist(), np.maximum(amounts, 0)
+    x = sliced(b, x, {axis: slice(-before, after or None) for axis, (before, after) in enumerate(crops)})
+    wraps_around = any(size is not None and max(pair) >= size for size, pair in zip(x.shape or (), amounts))
+    if mode == "constant" or (mode == "reflect" and not wraps_around):
+        return _pad_with(node, b, x, b.const(amounts)) if amounts.any() else x
+    for axis in np.flatnonzero(amounts.any(1)).tolist():
+        x = _extended(b, x, axis, amounts[axis].tolist(), mode)
+    return x
+
+
+def _pad_at_run_time(node: Node, b: Builder, pads: Value, axes: Sequence[int]) -> Value:
+    """A negative amount crops."""
+    x = node.inputs[0]
+    before, after = (
+        vector(b, [element(b, pads, side + axes.index(axis)) if axis in axes else 0 for axis in range(x.static_rank())])
+        for side in (0, len(axes))
+    )
+    start = b.op("tf.Maximum", b.op("tf.Sub", 0, before), 0)
+    kept = b.op("tf.Add", b.op("tf.Sub", b.op("tf.Shape", x), start), b.op("tf.Minimum", after, 0))
+    paddings = b.op("tf.Pack", b.op("tf.Maximum", before, 0), b.op("tf.Maximum", after, 0), axis=1)
+    return _pad_with(node, b, b.op("tf.Slice", x, start, kept), paddings)
