@@ -1,5 +1,12 @@
 """Folding and algebra."""
 
-from surgery.rewrite import Pass
+from surgery.rewrite import Pass, passes_in
 
-PASSES: list[Pass] = []
+from . import algebra, constants, duplicates, rows
+
+PASSES: list[Pass] = passes_in(
+    constants,
+    algebra,
+    rows,
+    duplicates,
+)

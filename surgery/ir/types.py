@@ -58,7 +58,7 @@ class Type(NamedTuple):
     """`dtype` is a NumPy-style name, or "string", "resource", "variant", "list", "none" or "unknown".
 
     `shape` is None when the rank is unknown, and holds None for each unknown size.
-    A list has the shape `(length,)` and the type of its items in `element`.
+    A list has the shape `(length,)`; `element` holds for every item put into it, and is None until there is one.
     """
 
     dtype: str = "unknown"
@@ -106,8 +106,7 @@ class Type(NamedTuple):
         if self.shape is not None and other.shape is not None and len(self.shape) == len(other.shape):
             shape = tuple(a if a == b else None for a, b in zip(self.shape, other.shape))
         known = other if self.dtype == "unknown" or other.dtype == "list" else self
-        # The items of one list share a type, so what either side knows of them holds for both.
-        element = self.element.refine(other.element) if self.element and other.element else known.element
+        element = self.element.widen(other.element) if self.element and other.element else self.element or other.element
         return Type(known.dtype, shape, known.quant, element)
 
     def refine(self, other: Type) -> Type:

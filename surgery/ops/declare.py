@@ -60,12 +60,17 @@ def expand(node: Node, b: Builder) -> list[Value]:
 
 
 def definition_graph(node: Node, types: Sequence[Type]) -> Graph:
-    """A composite node's definition as a graph with one input per operand. Constant operands stay constant in it."""
+    """A composite node's definition as a graph."""
+    return graph_of(node, types, expand)
+
+
+def graph_of(node: Node, types: Sequence[Type], rewrite: Callable[[Node, Builder], list[Value]]) -> Graph:
+    """What `rewrite` builds for a node, as a graph with one input per operand. Constant operands stay constant."""
 
     def body(b: Builder, *inputs: Value) -> list[Value]:
         fixed = [value.const is not None or value.is_absent for value in node.inputs]
         operands = [b.copy(old.node, ())[0] if keep else new for old, new, keep in zip(node.inputs, inputs, fixed)]
-        return expand(node.clone(operands), b)
+        return rewrite(node.clone(operands), b)
 
     return build_graph(types, body)
 

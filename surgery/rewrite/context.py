@@ -23,6 +23,14 @@ class Note(NamedTuple):
     text: str
 
 
+class Carried(NamedTuple):
+    """State that became an input and an output. The caller feeds each run's `output` to the next run's `input`."""
+
+    input: str
+    output: str
+    initial: Array | None
+
+
 @dataclass(frozen=True)
 class Bindings:
     """The model flags. A value is a string as typed after `--set NAME=`, a number or an array."""
@@ -55,6 +63,7 @@ class Context:
     notes: list[Note] = field(default_factory=list)
     changes: dict[str, Change] = field(default_factory=dict)
     pinned: dict[str, Array] = field(default_factory=dict)
+    carried: list[Carried] = field(default_factory=list)
     repairs: dict[tuple[str, str], str] = field(default_factory=dict)
     declined: dict[tuple[str, str], str] = field(default_factory=dict)
     current: str = ""
