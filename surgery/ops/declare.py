@@ -50,6 +50,12 @@ def composite(
     return describe
 
 
+def impure(names: str, operands: str, infer: Infer) -> None:
+    """Describe ops that have types but no kernel, since their operands do not decide their results."""
+    for name in names.split():
+        register(OpSpec(f"tf.{name}", parse_operands(operands), infer=infer, pure=False))
+
+
 def expand(node: Node, b: Builder) -> list[Value]:
     """Build a composite node's definition."""
     spec = node.spec
