@@ -1,3 +1,23 @@
 """Registers the hub op set, which is TensorFlow's."""
 
-from . import activations, elementwise, indexing, joining, padding, reductions, shapes, slicing  # noqa: F401
+from . import (  # noqa: F401
+    activations,
+    cells,
+    convolution,
+    einsum,
+    elementwise,
+    images,
+    indexing,
+    joining,
+    matrices,
+    normalization,
+    optionals,
+    padding,
+    pooling,
+    reductions,
+    sampling,
+    shapes,
+    signals,
+    slicing,
+    sparse,
+)  # fmt: skip

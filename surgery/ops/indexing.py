@@ -85,7 +85,8 @@ def _gather_nd(node: Node, x: Array, indices: Array) -> Array:
     return x[_coordinates(indices, x.shape)]
 
 
-def _scatter(combine: np.ufunc | None, x: Array, indices: Array, updates: Array) -> Array:
+def scatter(combine: np.ufunc | None, x: Array, indices: Array, updates: Array) -> Array:
+    """A copy of `x` with `updates` combined into it at `indices`, or in place of what was there."""
     result = x.copy()
     coordinates = _coordinates(indices[:, None] if indices.ndim == 1 and updates.ndim == x.ndim else indices, x.shape)
     if combine is None:
@@ -101,7 +102,7 @@ def _infer_scatter_nd(node: Node) -> Type:
 
 @primitive("tf.ScatterNd", "indices:index updates shape:index", _infer_scatter_nd)
 def _scatter_nd(node: Node, indices: Array, updates: Array, shape: Array) -> Array:
-    return _scatter(np.add, np.zeros(flat(shape), updates.dtype), indices, updates)
+    return scatter(np.add, np.zeros(flat(shape), updates.dtype), indices, updates)
 
 
 def _describe_tensor_scatter(name: str, combine: np.ufunc | None) -> None:
@@ -111,7 +112,7 @@ def _describe_tensor_scatter(name: str, combine: np.ufunc | None) -> None:
 
     @primitive(f"tf.TensorScatter{name}", "tensor indices:index updates", infer, moves_data=combine is None)
     def kernel(node: Node, x: Array, indices: Array, updates: Array) -> Array:
-        return _scatter(combine, x, indices, updates)
+        return scatter(combine, x, indices, updates)
 
 
 _describe_tensor_scatter("Update", None)

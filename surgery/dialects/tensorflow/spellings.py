@@ -1,1 +1,133 @@
-"""Spellings."""
+"""TensorFlow's other names for hub ops, old and new, and the ops that only pass a value on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ...ir import INTEGERS, Builder, Node, Type, Value, find_spec
+from ...ir.opspec import OpSpec, register
+from ...ops import hub  # noqa: F401
+from ...ops.declare import composite
+from ...ops.sizes import first_operand_type, moved_type, same_shape, unknown_sizes
+from . import dataflow  # noqa: F401
+
+# The same operands and attributes under another name.
+_RENAMED = {
+    "AddV2": "Add", "Inv": "Reciprocal", "Rint": "Round", "TruncateMod": "Mod", "BiasAddV1": "BiasAdd",
+    "BatchMatMul": "BatchMatMulV2", "BatchMatrixBandPart": "MatrixBandPart", "BatchMatrixDiag": "MatrixDiag",
+    "ParallelDynamicStitch": "DynamicStitch", "AccumulateNV2": "AddN",
+}  # fmt: skip
+
+
+def _hub_spec(name: str) -> OpSpec:
+    spec = find_spec(f"tf.{name}")
+    assert spec is not None
+    return spec
+
+
+def _rename(old: str, new: OpSpec) -> None:
+    def definition(node: Node, b: Builder) -> list[Value]:
+        return b.emit(new.name, *node.inputs, **{key: node.attrs[key] for key in new.defaults if key in node.attrs})
+
+    register(replace(new, name=f"tf.{old}", definition=definition, respelling=True))
+
+
+for _old, _new in _RENAMED.items():
+    _rename(_old, _hub_spec(_new))
+
+
+def _pass_on(node: Node, b: Builder) -> Value:
+    return b.op("tf.Identity", node.inputs[0])
+
+
+def _describe_pass_through(name: str, operands: str, infer: Callable[[Node], Type] = first_operand_type) -> None:
+    composite(f"tf.{name}", operands, infer=infer, kernel=lambda node, x, *shown: [x], respelling=True)(_pass_on)
+
+
+def _infer_ensured(node: Node) -> Type:
+    (x,) = node.inputs
+    return x.type.with_shape(same_shape(x.shape, node.attrs.get("shape")))
+
+
+for _name in ("Snapshot", "StopGradient", "PreventGradient", "RefIdentity", "GuaranteeConst", "DebugGradientIdentity"):
+    _describe_pass_through(_name, "input")
+_describe_pass_through("CheckNumerics", "tensor")
+_describe_pass_through("CheckNumericsV2", "tensor")
+_describe_pass_through("Print", "input *data")
+_describe_pass_through("EnsureShape", "input", _infer_ensured)
+
+
+def _is_float_division(node: Node) -> bool:
+    dtype = node.attrs.get("T") if node.inputs[0].dtype == "unknown" else node.inputs[0].dtype
+    return dtype is not None and dtype not in INTEGERS
+
+
+_DIVISION = _hub_spec("RealDiv")
+
+
+@composite(
+    "tf.Div", "x y", infer=_DIVISION.infer, kernel=_DIVISION.kernel, respelling=_is_float_division, elementwise=True
+)
+def _div(node: Node, b: Builder) -> Value:
+    return b.op("tf.RealDiv" if _is_float_division(node) else "tf.TruncateDiv", *node.inputs)
+
+
+@composite("tf.Concat", "concat_dim:index *values", respelling=True)
+def _concat(node: Node, b: Builder) -> Value:
+    return b.op("tf.ConcatV2", *node.inputs[1:], node.inputs[0])
+
+
+@composite("tf.Gather", "params indices:index", respelling=True)
+def _gather(node: Node, b: Builder) -> Value:
+    return b.op("tf.GatherV2", *node.inputs, 0)
+
+
+@composite("tf.Reverse", "tensor dims:condition", infer=first_operand_type, respelling=True)
+def _reverse(node: Node, b: Builder) -> Value:
+    x, flags = node.inputs
+    return b.op("tf.ReverseV2", x, np.flatnonzero(flags.constant()).tolist())
+
+
+@composite("tf.TopK", "input", {"sorted": True}, respelling=True)
+def _top_k(node: Node, b: Builder) -> list[Value]:
+    return b.emit("tf.TopKV2", node.inputs[0], node["k"], sorted=node["sorted"])
+
+
+@composite("tf.BatchMatMulV3", "x y", {"adj_x": False, "adj_y": False}, respelling=True)
+def _batch_mat_mul_v3(node: Node, b: Builder) -> Value:
+    operands = [b.cast(value, node.get("Tout", value.dtype)) for value in node.inputs]
+    return b.op("tf.BatchMatMulV2", *operands, adj_x=node["adj_x"], adj_y=node["adj_y"])
+
+
+def _infer_max_pool_v2(node: Node) -> Type:
+    if all(value.const is not None for value in node.inputs[1:]):
+        return _max_pool_v2(node, Builder()).type
+    return moved_type(node.inputs[0], unknown_sizes(4))
+
+
+@composite(
+    "tf.MaxPoolV2",
+    "input ksize:index strides:index",
+    {"data_format": "NHWC"},
+    infer=_infer_max_pool_v2,
+    respelling=True,
+)
+def _max_pool_v2(node: Node, b: Builder) -> Value:
+    return b.op(
+        "tf.MaxPool", node.inputs[0], **{key: node[key] for key in ("ksize", "strides", "padding", "data_format")}
+    )
+
+
+@composite("tf.SpaceToBatch", "input paddings:index", respelling=True)
+@composite("tf.BatchToSpace", "input crops:index", respelling=True)
+def _square_blocks(node: Node, b: Builder) -> Value:
+    x, amounts = node.inputs
+    return b.op(f"{node.op}ND", x, [node["block_size"]] * 2, amounts)
+
+
+@composite("tf.ApproximateEqual", "x y", {"tolerance": 1e-5}, elementwise=True)
+def _approximate_equal(node: Node, b: Builder) -> Value:
+    return b.op("tf.Less", b.op("tf.Abs", b.op("tf.Sub", *node.inputs)), node["tolerance"])

@@ -1,0 +1,174 @@
+"""Convolutions, transposed convolutions, and the other ops that slide a filter over an image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..ir import Array, Node, Shape, Type
+from .declare import primitive
+from .matrices import widened
+from .padding import pad_array
+from .reductions import lowest
+from .sizes import (
+    Size,
+    common_dtype,
+    exact_quotient,
+    flat,
+    given_shape,
+    moved_type,
+    product,
+    same_size,
+    shape_of_rank,
+    zero_of,
+)  # fmt: skip
+from .windows import (
+    Window,
+    channels_last,
+    in_data_format,
+    spatial_pads,
+    spatial_windows,
+    taps,
+    to_channels_last,
+    to_data_format,
+)  # fmt: skip
+
+_2D = {"data_format": "NHWC", "dilations": (1, 1, 1, 1), "explicit_paddings": ()}
+_3D = {"data_format": "NDHWC", "dilations": (1, 1, 1, 1, 1)}
+
+# Elements of unfolded patches that are multiplied at a time, which bounds memory on large images.
+_PATCH_BUDGET = 1 << 22
+
+
+def _operand_shapes(node: Node) -> tuple[Shape, Shape]:
+    rank = len(node["strides"])
+    return channels_last(node, shape_of_rank(node.inputs[0], rank)), shape_of_rank(node.inputs[1], rank)
+
+
+def _slid_shape(node: Node, shape: Shape, window: Sequence[Size], channels: Size) -> Shape:
+    space = [axis.positions(length) for axis, length in zip(spatial_windows(node, window), shape[1:])]
+    return in_data_format(node, (shape[0], *space, channels))
+
+
+def _infer_conv(node: Node) -> Type:
+    x, weights = _operand_shapes(node)
+    exact_quotient(weights[-1], exact_quotient(x[-1], weights[-2]))
+    return Type(common_dtype(node.inputs), _slid_shape(node, x, weights[:-2], weights[-1]))
+
+
+def _infer_depthwise(node: Node) -> Type:
+    x, weights = _operand_shapes(node)
+    channels = product([same_size(x[-1], weights[-2]), weights[-1]])
+    return Type(common_dtype(node.inputs), _slid_shape(node, x, weights[:-2], channels))
+
+
+def _tap_views(x: Array, windows: Sequence[Window], fill: Any = 0) -> list[Array]:
+    padded = pad_array(x, spatial_pads(windows, x.shape[1:-1]), fill)
+    return [padded[index] for index in taps(windows, x.shape[1:-1])]
+
+
+def _convolve(x: Array, weights: Array, windows: Sequence[Window]) -> Array:
+    """Unfold the patches into rows, and multiply those of each group by its filter."""
+    depth, outputs = weights.shape[-2:]
+    groups, axes = x.shape[-1] // depth, tuple(range(1, x.ndim - 1))
+    shape = (len(x), *[window.positions(length) or 0 for window, length in zip(windows, x.shape[1:])], outputs)
+    result = np.empty(shape, x.dtype)
+    if not result.size:
+        return result
+    padded = pad_array(x, spatial_pads(windows, x.shape[1:-1]))
+    spans = [(size - 1) * window.dilation + 1 for size, window in zip(weights.shape, windows)]
+    patches = sliding_window_view(padded.reshape(*padded.shape[:-1], groups, depth), spans, axes)  # type: ignore[call-overload]
+    strides = [slice(None, None, window.stride) for window in windows]
+    patches = patches[(slice(None), *strides, ..., *[slice(None, None, window.dilation) for window in windows])]
+    patches = np.moveaxis(patches, (x.ndim - 1, x.ndim), (0, -1))  # group, batch, position, tap, depth
+    matrices = weights.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
+    rows = max(1, _PATCH_BUDGET * shape[1] // patches.size)
+    for start in range(0, shape[1], rows):
+        block = result[:, start : start + rows]
+        products = patches[:, :, start : start + rows].reshape(groups, -1, matrices.shape[1]) @ matrices
+        block[...] = products.swapaxes(0, 1).reshape(block.shape)
+    return result
+
+
+@primitive("tf.Conv2D", "input filter", _infer_conv, _2D)
+@primitive("tf.Conv3D", "input filter", _infer_conv, _3D)
+def _conv(node: Node, x: Array, weights: Array) -> Array:
+    windows = spatial_windows(node, weights.shape[:-2])
+    return to_data_format(node, _convolve(widened(to_channels_last(node, x)), widened(weights), windows))
+
+
+@primitive("tf.DepthwiseConv2dNative", "input filter", _infer_depthwise, _2D)
+def _depthwise(node: Node, x: Array, weights: Array) -> Array:
+    x = np.ascontiguousarray(widened(to_channels_last(node, x)))
+    if weights.shape[-1] > 1:
+        x = np.repeat(x, weights.shape[-1], -1)
+    views = _tap_views(x, spatial_windows(node, weights.shape[:2]))
+    result = np.zeros(views[0].shape, x.dtype)
+    for view, tap in zip(views, weights.reshape(len(views), x.shape[-1])):
+        result += view * tap
+    return to_data_format(node, result)
+
+
+def _transposed_shape(node: Node, wanted: Shape | None, weights: Shape, x: Shape) -> Shape:
+    """The channels-last shape of a transposed convolution's result. `wanted` may name the spatial sizes alone."""
+    if wanted is None:
+        wanted = (None,) * len(x)
+    elif len(wanted) == len(x) - 2:
+        wanted = (x[0], *wanted, weights[-2])
+    else:
+        wanted = channels_last(node, wanted)
+    same_size(x[-1], weights[-1])
+    for window, length, given in zip(spatial_windows(node, weights[:-2]), wanted[1:-1], x[1:-1], strict=True):
+        same_size(window.positions(length), given)
+    return (same_size(wanted[0], x[0]), *wanted[1:])
+
+
+def _infer_transposed(node: Node) -> Type:
+    wanted, weights, x = node.inputs
+    rank = len(node["strides"])
+    shapes = shape_of_rank(weights, rank), channels_last(node, shape_of_rank(x, rank))
+    return Type(common_dtype([weights, x]), in_data_format(node, _transposed_shape(node, given_shape(wanted), *shapes)))
+
+
+@primitive("tf.Conv2DBackpropInput", "input_sizes:index filter out_backprop", _infer_transposed, _2D)
+@primitive("tf.Conv3DBackpropInputV2", "input_sizes:index filter out_backprop", _infer_transposed, _3D)
+def _transposed_conv(node: Node, wanted: Array, weights: Array, x: Array) -> Array:
+    x, weights = widened(to_channels_last(node, x)), widened(weights)
+    shape = [size or 0 for size in _transposed_shape(node, tuple(flat(wanted)), weights.shape, x.shape)]
+    windows, (depth, inputs) = spatial_windows(node, weights.shape[:-2]), weights.shape[-2:]
+    groups, pads = shape[-1] // depth, spatial_pads(windows, shape[1:-1])
+    rows = x.reshape(math.prod(x.shape[:-1]), groups, inputs // groups).swapaxes(0, 1)
+    matrices = weights.reshape(-1, depth, groups, inputs // groups).transpose(0, 2, 3, 1)
+    padded = np.zeros([size + sum(pair) for size, pair in zip(shape, pads)], x.dtype)
+    for index, matrix in zip(taps(windows, shape[1:-1]), matrices):
+        padded[index] += (rows @ matrix).swapaxes(0, 1).reshape(*x.shape[:-1], shape[-1])
+    return to_data_format(node, padded[tuple(slice(before, before + size) for size, (before, _) in zip(shape, pads))])
+
+
+def _infer_dilation(node: Node) -> Type:
+    x, weights = shape_of_rank(node.inputs[0], 4), shape_of_rank(node.inputs[1], 3)
+    return Type(common_dtype(node.inputs), _slid_shape(node, x, weights[:2], same_size(x[-1], weights[-1])))
+
+
+@primitive("tf.Dilation2D", "input filter", _infer_dilation)
+def _dilation(node: Node, x: Array, weights: Array) -> Array:
+    windows = spatial_windows(node, weights.shape[:2])
+    views, inside = _tap_views(x, windows), _tap_views(np.ones((1, *x.shape[1:3], 1), bool), windows)
+    least = np.finfo(x.dtype).min if x.dtype.kind == "f" else lowest(x.dtype)
+    sums = zip(inside, views, weights.reshape(len(views), x.shape[-1]))
+    return reduce(np.maximum, (np.where(mask, view + tap, least) for mask, view, tap in sums))
+
+
+def _infer_patches(node: Node) -> Type:
+    x, window = shape_of_rank(node.inputs[0], 4), node["ksizes"][1:3]
+    return moved_type(node.inputs[0], _slid_shape(node, x, window, product([*window, x[-1]])))
+
+
+@primitive("tf.ExtractImagePatches", "images", _infer_patches, moves_data=True)
+def _extract_image_patches(node: Node, x: Array) -> Array:
+    return np.concatenate(_tap_views(x, spatial_windows(node, node["ksizes"][1:3]), zero_of(node.inputs[0], x)), -1)
