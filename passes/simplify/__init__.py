@@ -2,11 +2,14 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import algebra, constants, duplicates, rows
+from . import algebra, constants, duplicates, onnx_raising, onnx_sizes, rows, transposes
 
 PASSES: list[Pass] = passes_in(
     constants,
     algebra,
     rows,
     duplicates,
+    onnx_raising,
+    onnx_sizes,
+    transposes,
 )

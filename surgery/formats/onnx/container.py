@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from ...errors import ModelError
+from .. import wire
 
 
 def parse(data: memoryview) -> ModelProto:
@@ -23,29 +24,11 @@ def parse(data: memoryview) -> ModelProto:
 
 
 def _ends_early(data: memoryview) -> bool:
-    """Whether the last top-level field runs past the end. All of a model's are integers or have a length."""
-    position = 0
-
-    def varint() -> int:
-        nonlocal position
-        number = 0
-        for shift in range(0, 70, 7):
-            byte, position = data[position], position + 1
-            number |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                break
-        return number
-
     try:
-        while position < len(data):
-            wire_type = varint() & 7
-            if wire_type not in (0, 2):
-                return False
-            number = varint()
-            position += number if wire_type == 2 else 0
-    except IndexError:
-        return True
-    return position > len(data)
+        list(wire.fields(data))
+    except wire.WireError as error:
+        return isinstance(error, wire.Truncated)
+    return False
 
 
 def all_nodes(model: ModelProto) -> Iterator[NodeProto]:

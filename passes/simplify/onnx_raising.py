@@ -1,0 +1,44 @@
+"""ONNX graphs: tidied in their own ops, and raised to the hub when the target is not ONNX."""
+
+from __future__ import annotations
+
+from surgery.dialects.onnx import FUNCTION
+from surgery.errors import Decline
+from surgery.ir import Node, Value, infer_graph
+from surgery.ops.declare import expand
+from surgery.rewrite import Phase, RuleBuilder, rule
+
+
+@rule("inline-onnx-functions", "onnx.*", phase=Phase.FREEZE)
+def inline_function(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Replace each call of one of an ONNX model's own functions by its body."""
+    if FUNCTION not in node.attrs:
+        return None
+    body = node.attrs[FUNCTION]()
+    if len(body.inputs) != len(node.inputs):
+        raise Decline("it has more operands than its function takes")
+    infer_graph(body, [value.type for value in node.inputs])
+    return b.inline(body, node.inputs)
+
+
+@rule("simplify", "onnx.Identity", "onnx.Dropout", "onnx.Cast", phase=Phase.SIMPLIFY)
+def drop_onnx_identity(node: Node, b: RuleBuilder) -> list[Value] | None:
+    x = node.inputs[0]
+    if node.op == "onnx.Cast":
+        return [x] if x.dtype == node.output.dtype != "unknown" else None
+    training = node.operand("training_mode")
+    if (training and training.constant().any()) or any(mask.uses or mask.is_output for mask in node.outputs[1:]):
+        return None
+    return [x] * len(node.outputs)
+
+
+@rule("raise-onnx", "onnx.*", phase=Phase.SIMPLIFY, priority=30)
+def raise_onnx(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Turn ONNX ops into TensorFlow's, for a target that is not ONNX.
+
+    It comes after folding, because many definitions need constants and ranks that only folding brings out. One that
+    declines is tried again in the next round. For an ONNX target it raises only the loops that are to be unrolled.
+    """
+    if b.target.format == "onnx" and not (node.op == "onnx.Loop" and "unroll" in b.context.requested):
+        return None
+    return expand(node, b) if node.spec and node.spec.definition else None
