@@ -1,0 +1,232 @@
+"""Reads a GraphDef, and the functions in its library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from ...errors import ModelError, did_you_mean
+from ...ir import INPUT, UNKNOWN, Graph, Model, Node, Type, Value
+from ...limits import Limits
+from .. import wire
+from .dtypes import dtype_of
+from .nodes import NodeDecoder
+from .schema import parse
+from .signatures import OpSignature, from_op_def
+
+NODE, LIBRARY, VERSIONS = 1, 2, 4  # the fields of a GraphDef
+FUNCTION = 1  # of its library
+_SIGNATURE, _FUNCTION_NODE = 1, 3
+# An op that nothing describes has as many results as are read, within reason.
+_MOST_UNDECLARED_RESULTS = 4096
+
+Resolver = Callable[[str, str], Value]
+
+
+@contextmanager
+def damage_named(label: str) -> Iterator[None]:
+    """Turns the protobuf errors of the block into a ModelError about `label`."""
+    try:
+        yield
+    except wire.Truncated as error:
+        raise ModelError(f"{label} is truncated or damaged: {error}. Download or copy it again") from error
+    except (wire.WireError, DecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"{label} is damaged: {error}. Download or copy it again, in binary mode") from error
+
+
+class GraphOrigin(NamedTuple):
+    """`rest` is everything in the GraphDef but its nodes and its library."""
+
+    producer: int
+    rest: bytes
+    library: Library
+
+
+class Library(Mapping[str, Graph]):
+    """A GraphDef's functions. Each is decoded when it is first asked for: most serve only to train or to save."""
+
+    def __init__(
+        self, parts: list[memoryview], limits: Limits, producer: int, extra_ops: Mapping[str, OpSignature]
+    ) -> None:
+        self.parts = parts
+        self.decoder = NodeDecoder(limits, producer, extra_ops, self._signature)
+        self.encoded: dict[str, memoryview] = {}
+        self._graphs: dict[str, Graph] = {}
+        for function in (function for part in parts for function in wire.payloads(part, FUNCTION)):
+            self.encoded[_op_def(function).name] = function
+
+    def __getitem__(self, name: str) -> Graph:
+        if name not in self._graphs:
+            with damage_named(f"the function '{name}'"):
+                self._graphs[name] = _read_function(self.encoded[name], self.decoder)
+        return self._graphs[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.encoded
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.encoded)
+
+    def __len__(self) -> int:
+        return len(self.encoded)
+
+    def _signature(self, name: str) -> OpSignature | None:
+        return from_op_def(_op_def(self.encoded[name])) if name in self.encoded else None
+
+
+def _op_def(function: memoryview) -> Any:
+    found = (field for field in wire.fields(function) if field.number == _SIGNATURE)
+    return parse("OpDef", next((function[field.begin : field.end] for field in found), b""))
+
+
+def read_graph_def(data: memoryview, limits: Limits, extra_ops: Mapping[str, OpSignature] | None = None) -> Model:
+    """Every Placeholder becomes an input. A GraphDef does not say what its outputs are."""
+    encoded, others = wire.split(data, NODE)
+    parts, rest = wire.split(memoryview(others), LIBRARY)
+    header = parse("GraphDef", rest)
+    producer = header.versions.producer or header.version
+    library = Library(parts, limits, producer, extra_ops or {})
+    graph = Graph()
+    nodes = _add_nodes(graph, encoded, library.decoder)
+    if not nodes:
+        raise ModelError("the graph is empty: it has no nodes")
+    graph.inputs = [node.output for node in nodes.values() if node.op == INPUT]
+    _connect(graph, nodes, lambda reference, reader: tensor_named(nodes, reference, reader))
+    description = f"TensorFlow (GraphDef version {producer})" if producer else ""
+    origin = GraphOrigin(producer, rest, library)
+    return Model("pb", [graph], functions=library, container="GraphDef", producer=description, origin=origin)
+
+
+def _add_nodes(graph: Graph, encoded: list[memoryview], decoder: NodeDecoder) -> dict[str, Node]:
+    nodes: dict[str, Node] = {}
+    for item in encoded:
+        node = decoder.decode(item)
+        if node.name in nodes:
+            raise ModelError(f"two nodes are named '{node.name}', so it is unclear which one is read. Rename one")
+        nodes[node.name] = graph.add(node)
+    return nodes
+
+
+def _connect(graph: Graph, nodes: Mapping[str, Node], resolve: Resolver) -> None:
+    position = {node: index for index, node in enumerate(nodes.values())}
+    is_in_order = True
+    for node, index in position.items():
+        if node.origin is None or not node.origin.inputs:
+            continue
+        operands = [resolve(reference, node.name) for reference in node.origin.inputs if reference[:1] != "^"]
+        graph.set_inputs(node, operands)
+        needs = [value.node for value in operands]
+        if len(operands) < len(node.origin.inputs):
+            leaders = [_node_named(nodes, name[1:], node.name) for name in node.origin.inputs if name[:1] == "^"]
+            if node in leaders:
+                raise ModelError(f"the graph has a cycle that is not a loop: node '{node.name}' waits for itself")
+            for leader in leaders:
+                graph.add_order(leader, node)
+            needs += leaders
+        for before in needs if is_in_order else ():
+            if position.get(before, -1) >= index and not before.closes_loop:
+                is_in_order = False
+    if not is_in_order:
+        graph.ordered()  # refuses a cycle
+
+
+def _node_named(nodes: Mapping[str, Node], name: str, reader: str) -> Node:
+    node = nodes.get(name)
+    if node is None:
+        hint = did_you_mean(name, nodes.keys() - {reader}) if len(nodes) < 5000 else ""
+        raise ModelError(
+            f"'{reader}' reads '{name}', which is not in the graph: it was deleted, or the file is incomplete.{hint}"
+        )
+    return node
+
+
+def tensor_named(nodes: Mapping[str, Node], reference: str, reader: str) -> Value:
+    """The value that `reader` means by `name` or `name:port`."""
+    node = nodes.get(reference)
+    if node is not None:
+        return node.outputs[0] if node.outputs else _result(node, 0, reader)
+    name, _, port = reference.rpartition(":")
+    if not _is_port(port):
+        name, port = reference, "0"
+    return _result(_node_named(nodes, name, reader), int(port), reader)
+
+
+def _is_port(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
+
+
+def _result(node: Node, port: int, reader: str) -> Value:
+    count = len(node.outputs)
+    if port >= count:
+        if node.origin.form.signature is not None or port >= _MOST_UNDECLARED_RESULTS:
+            outputs = "1 output" if count == 1 else f"{count} outputs"
+            raise ModelError(f"'{reader}' reads output {port} of '{node.name}', which has {outputs}")
+        node.outputs += tuple(Value(node, index, UNKNOWN) for index in range(count, port + 1))
+    return node.outputs[port]
+
+
+class _FunctionScope:
+    """Inside a function a tensor is `argument`, or `node:output_name:index` with the index counted in that output."""
+
+    def __init__(self, arguments: Mapping[str, Value], nodes: Mapping[str, Node]) -> None:
+        self._arguments = arguments
+        self._nodes = nodes
+        self._guessed: dict[Node, str] = {}
+
+    def resolve(self, reference: str, reader: str) -> Value:
+        name, *place = reference.split(":")
+        if len(place) < 2 and name in self._arguments:
+            return self._arguments[name]
+        node = _node_named(self._nodes, name, reader)
+        output, index = [*place, "0", "0"][:2]
+        if not _is_port(index):
+            raise ModelError(f"'{reader}' reads '{reference}', which is not the name of a tensor")
+        return _result(node, int(output) if _is_port(output) else self._first_port(node, output) + int(index), reader)
+
+    def _first_port(self, node: Node, output: str) -> int:
+        signature: OpSignature | None = node.origin.form.signature
+        if signature is None:
+            if self._guessed.setdefault(node, output) != output:
+                raise ModelError(f"the outputs of '{node.name}' cannot be told apart: nothing describes {node.op}")
+            return 0
+        port = 0
+        for argument in signature.outputs:
+            if argument.name == output:
+                return port
+            port += len(signature.dtypes(argument, node.attrs))
+        raise ModelError(f"{node.op} '{node.name}' has no output named '{output}'")
+
+
+def _read_function(data: memoryview, decoder: NodeDecoder) -> Graph:
+    encoded, rest = wire.split(data, _FUNCTION_NODE)
+    function = parse("FunctionDef", rest)
+    signature = function.signature
+    graph = Graph(signature.name)
+    arguments = {item.name: graph.add_input(item.name, Type(dtype_of(item.type))) for item in signature.input_arg}
+    nodes = _add_nodes(graph, encoded, decoder)
+    scope = _FunctionScope(arguments, nodes)
+    _connect(graph, _with_arguments(nodes, arguments), scope.resolve)
+    returned = {pair.key: pair.value for pair in function.ret}
+    names = [item.name for item in signature.output_arg]
+    graph.set_outputs([scope.resolve(returned.get(name, name), signature.name) for name in names], names)
+    _order_side_effects(graph, [_node_named(nodes, pair.value, signature.name) for pair in function.control_ret])
+    return graph
+
+
+def _with_arguments(nodes: dict[str, Node], arguments: Mapping[str, Value]) -> dict[str, Node]:
+    """A node may wait for an argument as it does for another node."""
+    return {name: value.node for name, value in arguments.items()} | nodes
+
+
+def _order_side_effects(graph: Graph, required: list[Node]) -> None:
+    """Make the results wait for the nodes that must run although no result needs them, such as assignments."""
+    needed = graph.ancestors(value.node for value in graph.outputs) if required else set()
+    pending = [node for node in required if node not in needed]
+    for position, value in enumerate(graph.outputs if pending else ()):
+        waiting = graph.add(Node("tf.Identity", (value,), (value.type,), name=graph.output_names[position]))
+        for node in pending:
+            graph.add_order(node, waiting)
+        graph.outputs[position] = waiting.output
