@@ -1,1 +1,6 @@
-""".tflite files."""
+"""The .tflite format."""
+
+from .reader import read
+from .writer import write
+
+__all__ = ["read", "write"]

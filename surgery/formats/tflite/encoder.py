@@ -1,0 +1,151 @@
+"""Turns plain tables into a flatbuffer, back to front, storing equal objects once and never holding the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from struct import Struct, pack
+from typing import Any, NamedTuple
+
+from .schema import Field, Kind, Table, fields
+
+ALIGNMENT = 16
+Bytes = bytes | memoryview
+
+
+class Blob(NamedTuple):
+    """Bytes that are produced only when their turn comes to be written."""
+
+    size: int
+    produce: Callable[[], Bytes]
+
+    @staticmethod
+    def of(data: Bytes) -> Blob:
+        return Blob(len(data), lambda: data)
+
+
+class _Layout(NamedTuple):
+    """Where a table's fields go. `order` lists them as stored, each with its offset if it is a reference, else 0."""
+
+    struct: Struct
+    order: list[tuple[int, int]]
+    vtable: int
+    wide: bool
+
+
+# A field that is present: its slot, and its struct code or "" for a reference.
+_Slot = tuple[int, str]
+_SIZES = {"": 4, "?": 1, "b": 1, "B": 1, "H": 2, "i": 4, "I": 4, "f": 4, "q": 8, "Q": 8}
+
+
+class Encoder:
+    """An object's position is its distance from the end of the flatbuffer, which is always a multiple of 4."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._pieces: list[bytes | Blob] = []
+        self._layouts: dict[tuple[_Slot, ...], _Layout] = {}
+        self._known: dict[Any, int] = {}
+
+    def table(self, name: str, table: Table) -> int:
+        """Store a table. In place of a nested table or a byte vector, it may hold the position of a stored one."""
+        described = fields(name)
+        present: list[_Slot] = []
+        values: list[Any] = []
+        for key, value in table.items():
+            field = described[key]
+            if field.kind is Kind.SCALAR:
+                if value != field.default:
+                    present.append((field.slot, field.code))
+                    values.append(field.members.index(value) if isinstance(value, str) else value)
+            elif field.kind is Kind.UNION:
+                present += [(field.slot - 1, "B"), (field.slot, "")]
+                values += [field.members.index(value[0]) + 1, self.table(*value)]
+            else:
+                present.append((field.slot, ""))
+                values.append(value if isinstance(value, int) else self._object(field, value))
+        shape = tuple(present)
+        layout = self._layouts.get(shape) or self._lay_out(shape)
+        identity = (layout.vtable, *values)
+        position = self._known.get(identity)
+        if position is None:
+            if layout.wide:
+                self._pad(layout.struct.size - 4, 8)
+            position = self._known[identity] = self.size + layout.struct.size
+            stored = [position - offset - values[index] if offset else values[index] for index, offset in layout.order]
+            self._put(layout.struct.pack(layout.vtable - position, *stored))
+        return position
+
+    def blob(self, blob: Blob) -> int:
+        """Store a byte vector whose contents are aligned, as the kernels expect of weights."""
+        self._pad(blob.size, ALIGNMENT)
+        self._pieces.append(blob)
+        self.size += blob.size
+        return self._put(pack("<I", blob.size))
+
+    def finish(self, root: int, identifier: bytes) -> Iterator[Bytes]:
+        """Close the flatbuffer, so that `size` is final, and return its bytes in order."""
+        self._pad(8, ALIGNMENT)
+        self._put(pack("<I", self.size + 8 - root) + identifier)
+        return self._stream()
+
+    def _stream(self) -> Iterator[Bytes]:
+        run: list[Bytes] = []
+        for piece in reversed(self._pieces):
+            if not isinstance(piece, Blob):
+                run.append(piece)
+            elif piece.size < 4096:
+                run.append(piece.produce())
+            else:
+                yield b"".join(run)
+                yield piece.produce()
+                run = []
+        yield b"".join(run)
+
+    def _object(self, field: Field, value: Any) -> int:
+        if field.kind is Kind.NUMBERS:
+            return self._vector(len(value), pack(f"<{len(value)}{field.code}", *value), field.size)
+        if field.kind is Kind.STRING:
+            text = value.encode("utf-8", "surrogateescape")
+            return self._vector(len(text), text + b"\0", 4)
+        if field.kind is Kind.BYTES:
+            return self._vector(len(value), bytes(value), ALIGNMENT)
+        if field.kind is Kind.TABLE:
+            return self.table(field.table, value)
+        return self._references([item if isinstance(item, int) else self.table(field.table, item) for item in value])
+
+    def _vector(self, count: int, contents: bytes, alignment: int) -> int:
+        identity = (contents, count, alignment)
+        position = self._known.get(identity)
+        if position is None:
+            self._pad(len(contents), max(alignment, 4))
+            position = self._known[identity] = self._put(pack("<I", count) + contents)
+        return position
+
+    def _references(self, positions: Sequence[int]) -> int:
+        first = self.size + 4 * len(positions)
+        offsets = [first - 4 * index - position for index, position in enumerate(positions)]
+        return self._put(pack(f"<{len(offsets) + 1}I", len(offsets), *offsets))
+
+    def _lay_out(self, present: tuple[_Slot, ...]) -> _Layout:
+        offsets = [0] * (max([slot for slot, _ in present], default=-1) + 1)
+        codes, order, size = "<i", [], 4
+        for index, (slot, code) in sorted(enumerate(present), key=lambda item: -_SIZES[item[1][1]]):
+            offsets[slot] = size
+            order.append((index, 0 if code else size))
+            codes += code or "I"
+            size += _SIZES[code]
+        vtable = pack(f"<{len(offsets) + 2}H", 2 * len(offsets) + 4, size, *offsets)
+        self._pad(len(vtable), 4)
+        wide = any(_SIZES[code] == 8 for _, code in present)
+        layout = self._layouts[present] = _Layout(Struct(codes + "x" * (-size % 4)), order, self._put(vtable), wide)
+        return layout
+
+    def _pad(self, coming: int, alignment: int) -> None:
+        """Pad so that what starts `coming` bytes further on is aligned."""
+        if missing := -(self.size + coming) % alignment:
+            self._put(bytes(missing))
+
+    def _put(self, data: bytes) -> int:
+        self._pieces.append(data)
+        self.size += len(data)
+        return self.size

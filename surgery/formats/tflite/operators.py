@@ -1,0 +1,114 @@
+"""The operator code and the options of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from ...errors import Blocker, PassError, Refusal
+from ...ir import Graph, Node
+from . import flex
+from .origins import SUBGRAPH_LISTS, StoredOperator, names_subgraphs
+from .schema import Table, builtin_names, defaults, options_field, options_table
+from .versions import written_version
+
+_LAST_OLD_CODE = 127
+_KEPT_FIELDS = ("custom_options_format", "mutating_variable_inputs", "debug_metadata_index")
+
+# Options that only repeat what the operands and results say.
+_DERIVED: dict[str, Callable[[Node], Any]] = {
+    "values_count": lambda node: len(node.inputs),
+    "num": lambda node: len(node.outputs),
+    "num_splits": lambda node: len(node.outputs),
+    "output_type": lambda node: node.output.dtype,
+    "out_type": lambda node: node.output.dtype,
+    "in_data_type": lambda node: node.inputs[0].dtype,
+    "out_data_type": lambda node: node.output.dtype,
+}
+
+
+class Code(NamedTuple):
+    builtin: str
+    version: int = 1
+    custom: str = ""
+
+    def table(self) -> Table:
+        number = _numbers().get(self.builtin)
+        number = int(self.builtin.removeprefix("BUILTIN_")) if number is None else number
+        table = {
+            "deprecated_builtin_code": min(number, _LAST_OLD_CODE),
+            "builtin_code": number,
+            "version": self.version,
+        }
+        return {**table, "custom_code": self.custom} if self.builtin == "CUSTOM" else table
+
+
+@cache
+def _numbers() -> dict[str, int]:
+    return {name: number for number, name in enumerate(builtin_names())}
+
+
+def unwritable(node: Node, reason: str) -> Refusal:
+    return Refusal("The model cannot be written as .tflite:", [Blocker(node.source[0], (node.source[1],), reason)])
+
+
+def stored_operator(node: Node) -> StoredOperator | None:
+    origin = node.origin
+    return origin if isinstance(origin, StoredOperator) and origin.op == node.op else None
+
+
+def is_as_read(node: Node) -> bool:
+    """Whether a node has the attributes and element types that it had in its file."""
+    stored = stored_operator(node)
+    if stored is None or stored.attrs.keys() != node.attrs.keys():
+        return False
+    same_types = stored.dtypes == tuple([value.dtype for value in (*node.inputs, *node.outputs)])
+    return same_types and all(node.attrs[key] is value for key, value in stored.attrs.items())
+
+
+def operator_code(node: Node) -> Code:
+    dialect, _, name = node.op.partition(".")
+    if node.op in ("while", "if"):
+        return Code(node.op.upper(), written_version(node))
+    if dialect == "tfl" and (name in _numbers() or stored_operator(node)):
+        return Code(name, written_version(node))
+    if dialect == "custom" or (dialect == "tf" and not node.graphs):
+        return Code("CUSTOM", written_version(node), name if dialect == "custom" else flex.PREFIX + name)
+    raise unwritable(node, f"{node.op} is neither a builtin nor a Flex op")
+
+
+def option_fields(node: Node, code: Code, subgraph: Callable[[Graph], Any]) -> Table:
+    """An Operator table without its code and tensors. `subgraph` gives what stands for a nested graph's index."""
+    stored, unchanged = stored_operator(node), is_as_read(node)
+    table = {key: stored.table[key] for key in _KEPT_FIELDS if key in stored.table} if stored else {}
+    if stored and unchanged and not node.graphs and stored.table.get("large_custom_options_offset", 0) <= 1:
+        options = ("builtin_options", "builtin_options2", "custom_options")
+        return {**table, **{key: stored.table[key] for key in options if key in stored.table}}
+    if code.builtin == "CUSTOM":
+        custom = flex.encode_options(node) if node.op.startswith("tf.") else node.attrs.get("options")
+        return {**table, "custom_options": custom} if custom else table
+    kind = options_table(code.builtin)
+    stray = node.attrs.keys() - {"intermediates", *(defaults(kind) if kind else ())}
+    if stray and node.op.startswith("tfl."):
+        raise PassError(f"{node.op} '{node.name}' was given options that it does not have: {sorted(stray)}")
+    # An empty `new_shape` would mean a scalar to runtimes that prefer it to the shape operand.
+    if kind and not (code.builtin == "RESHAPE" and len(node.inputs) > 1 and not len(node.attrs.get("new_shape", ()))):
+        table[options_field(kind)] = (kind, _options(node, kind, [subgraph(graph) for graph in node.graphs]))
+    return table
+
+
+def _options(node: Node, kind: str, called: list[Any]) -> Table:
+    described = node.spec.defaults if node.spec else {}
+    options: Table = {}
+    for name, default in defaults(kind).items():
+        if names_subgraphs(name):
+            options[name] = called if name in SUBGRAPH_LISTS else called.pop(0)
+        elif name in _DERIVED:
+            options[name] = _DERIVED[name](node)
+        else:
+            value = node.attrs.get(name, described.get(name))
+            value = default if value is None else value
+            if not isinstance(default, bytes) or value:
+                options[name] = value
+    return options
