@@ -88,7 +88,7 @@ def _gather_nd(node: Node, x: Array, indices: Array) -> Array:
 def scatter(combine: np.ufunc | None, x: Array, indices: Array, updates: Array) -> Array:
     """A copy of `x` with `updates` combined into it at `indices`, or in place of what was there."""
     result = x.copy()
-    coordinates = _coordinates(indices[:, None] if indices.ndim == 1 and updates.ndim == x.ndim else indices, x.shape)
+    coordinates = _coordinates(indices, x.shape)
     if combine is None:
         result[coordinates] = updates
     else:
