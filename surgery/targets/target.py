@@ -2,7 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..formats.tflite.origins import SPARSE_CONSTANT, TENSOR_OPS
+from ..formats.tflite.schema import builtin_names
+from ..formats.tflite.versions import releases, written_version
 from ..ir import Node
+from .checks import Check
+from .constraints import tests_for
+from .definition import EVERY_OP, Definition, Limits, merged_limits
+from .op_names import OTHER_SPELLINGS, STATE_OPS, display_name
+
+# The ops that a writer turns these into. A target that has all of them has the op.
+_WRITTEN_AS = {
+    "tflite": {
+        **dict.fromkeys(STATE_OPS, ("tfl.VAR_HANDLE", "tfl.READ_VARIABLE", "tfl.ASSIGN_VARIABLE", "tfl.CALL_ONCE")),
+        SPARSE_CONSTANT: ("tfl.DENSIFY",),
+        **dict.fromkeys(TENSOR_OPS - {SPARSE_CONSTANT}, ()),
+    },
+    "pb": {
+        "while": ("tf.Enter", "tf.Merge", "tf.LoopCond", "tf.Switch", "tf.Identity", "tf.NextIteration", "tf.Exit"),
+        "if": ("tf.Switch", "tf.Merge", "tf.Identity"),
+    },
+    "onnx": {},
+}
+
+
+class _Tests(NamedTuple):
+    """An op's tests, each with its cause: those that always hold, and all of them."""
+
+    early: list[tuple[str, Check]]
+    final: list[tuple[str, Check]]
 
 
 class Target:
@@ -11,26 +42,132 @@ class Target:
     name: str
     format: str  # "tflite", "pb" or "onnx"
     description: str = ""
+    tested: str = ""  # in which real runtime the target's rules were checked, or that they were only read
     runtime: str = ""  # what runs its files in verification: "litert", "tflite-micro", "tensorflow", "onnxruntime"
     static_shapes: bool = False  # every size must be fixed
     scalars: bool = True  # it takes rank-0 data
     has_preferences: bool = False  # `avoids` may say yes
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.name, self.format, self.description = definition.name, definition.format, definition.description
+        self.tested, self.runtime = definition.tested, definition.runtime
+        self.static_shapes, self.scalars = definition.static_shapes, definition.scalars
+        self.has_preferences = bool(definition.avoid)
+        self._tests: dict[str, _Tests | None] = {}
 
     def objection(self, node: Node, final: bool = False) -> str | None:
         """Why the runtime refuses a node or runs it wrongly; None if it takes it. Nested graphs are not looked at.
 
         The node may be detached. Until `final`, what `Phase.FINISH` repairs (rank 0) is let through.
         """
-        raise NotImplementedError
+        refusal = self._refusal(node, final)
+        return refusal[1] if refusal else None
 
     def avoids(self, node: Node) -> bool:
         """Whether a legal node should still be replaced, if that can be done."""
-        return False
+        return self.has_preferences and node.op in self.definition.avoid
 
     def has(self, op: str) -> bool:
-        """Whether the target has this very op ("tfl.ADD", "tf.Add", "while", "if", "state.read") in some form."""
-        raise NotImplementedError
+        """Whether the target has this very op ("tfl.ADD", "tf.Add", "while", "if", "state.read") in some form.
+
+        For a .pb, an older or newer name of the same op counts.
+        """
+        names = (op, *OTHER_SPELLINGS.get(op, ())) if self.format == "pb" else (op,)
+        return any(self._tests_of(name) is not None for name in names)
 
     def runtime_error(self, node: Node) -> str | None:
         """What the runtime would print on meeting a node that it refuses."""
+        refusal = self._refusal(node, final=True)
+        template = self.definition.errors.get(refusal[0]) if refusal else None
+        if template is None:
+            return None
+        name = display_name(node.op, self.format)
+        code = builtin_names().index(name if name in builtin_names() else "CUSTOM")
+        words = {"op": name, "node": node.name, "code": str(code), "version": str(written_version(node))}
+        for key, word in words.items():
+            template = template.replace(f"{{{key}}}", word)
+        return template
+
+    def limits(self, op: str) -> Iterator[Limits]:
+        """Each set of limits that an op must meet: the target's own, its release's, and those of `within`."""
+        definition: Definition | None = self.definition
+        while definition is not None:
+            release = definition.release
+            earlier = [tables for first, tables in definition.before.items() if release and release < first]
+            for tables in (definition.limits, *earlier):
+                general, own = tables.get(EVERY_OP, {}), tables.get(op, {})
+                checks = (*general.get("checks", ()), *own.get("checks", ()))
+                yield {**merged_limits(general, own), "checks": checks}
+            if (version := _newest_version(op, definition)) is not None:
+                yield {"max_version": version}
+            definition = definition.within
+
+    def _lists(self, op: str) -> bool:
+        definition = self.definition
+        names = {op, op.partition(".")[0] + ".*"}
+        if op in definition.removed or _newest_version(op, definition) == 0:
+            return False
+        if op in definition.ops or (names & definition.ops and not names & definition.removed):
+            return True
+        parts = _WRITTEN_AS[self.format].get(op)
+        return parts is not None and all(map(self._lists, parts))
+
+    def _tests_of(self, op: str) -> _Tests | None:
+        if op not in self._tests:
+            self._tests[op] = self._compile(op) if self._lists(op) else None
+        return self._tests[op]
+
+    def _compile(self, op: str) -> _Tests:
+        tests = [] if op in TENSOR_OPS else [test for limits in self.limits(op) for test in tests_for(limits)]
+        if self.static_shapes:
+            tests.insert(0, ("static_shapes", _fixed_sizes))
+        # A RESHAPE to a high rank may yet be merged with the next one.
+        early = [test for test in tests if (op, test[0]) != ("tfl.RESHAPE", "max_rank")]
+        return _Tests(early, tests if self.scalars else [*tests, ("scalars", _no_scalars)])
+
+    def _refusal(self, node: Node, final: bool) -> tuple[str, str] | None:
+        """The cause, and the sentence."""
+        tests = self._tests_of(node.op)
+        if tests is None:
+            return self._absence(node.op)
+        for cause, test in tests.final if final else tests.early:
+            if complaint := test(node):
+                return cause, f"in {self.name}, {display_name(node.op, self.format)} {complaint}"
         return None
+
+    def _absence(self, op: str) -> tuple[str, str]:
+        name = display_name(op, self.format)
+        if op.startswith("custom."):
+            return "custom", f"{self.name} does not have the custom op {name}"
+        if op.startswith("tf.") and self.format == "tflite":
+            return "flex", f"{self.name} runs no TensorFlow (Flex) ops"
+        if op in STATE_OPS:
+            return "state", f"{self.name} keeps no state between runs"
+        if op in ("while", "if") and self.format != "tflite":
+            return "control", f"{self.name} has no {'loops' if op == 'while' else 'branches'}"
+        if op == SPARSE_CONSTANT:
+            return "sparse", f"{self.name} does not read sparse weights"
+        return "missing", f"{self.name} has no {name}"
+
+
+def _newest_version(op: str, definition: Definition) -> int | None:
+    """The last version of a builtin that the target's release runs, 0 for none; None if releases do not matter."""
+    if definition.release is None or op in TENSOR_OPS or not (op.startswith("tfl.") or op in ("while", "if")):
+        return None
+    firsts = enumerate(releases().get(display_name(op, "tflite"), ()), 1)
+    return max([version for version, first in firsts if first and first[:2] <= definition.release], default=0)
+
+
+def _fixed_sizes(node: Node) -> str | None:
+    for value in (*node.inputs, *node.outputs):
+        shape = value.type.shape
+        if (shape is None or None in shape) and value.dtype not in ("none", "resource"):
+            return f"needs fixed sizes, and '{value.label}' is {value.type}; give the inputs' sizes with --shape"
+    return None
+
+
+def _no_scalars(node: Node) -> str | None:
+    """An int32 scalar is an axis or a count, which the runtime takes as a parameter."""
+    scalar = next((v for v in (*node.inputs, *node.outputs) if v.shape == () and v.dtype != "int32"), None)
+    return scalar and f"takes no rank-0 tensor, such as '{scalar.label}'"

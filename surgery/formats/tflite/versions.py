@@ -15,7 +15,7 @@ Release = tuple[int, ...]
 _INTEGER = {"int8": 2, "int16": 3}
 _SMALL = {"int8": 2, "int16": 2}
 
-# The version that the type of the data calls for. The data is the first operand, but for `_DATA_POSITION`.
+# The version that the type of the data calls for.
 _BY_TYPE: dict[str, dict[str, int]] = {
     op: versions
     for ops, versions in {
@@ -70,7 +70,10 @@ _BY_TYPE: dict[str, dict[str, int]] = {
     }.items()
     for op in ops.split()
 }
-_DATA_POSITION = {"SPLIT": 1, "FILL": 1, "SELECT": 1, "SELECT_V2": 1, "SPARSE_TO_DENSE": 2}
+_DATA_POSITION = {
+    **dict.fromkeys(("SPLIT", "FILL", "SELECT", "SELECT_V2", "EMBEDDING_LOOKUP", "SCATTER_ND", "ASSIGN_VARIABLE"), 1),
+    **dict.fromkeys(("SPARSE_TO_DENSE", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "HASHTABLE_LOOKUP", "ONE_HOT"), 2),
+}
 _CAST = {
     "uint32": 2,
     "int8": 3,
@@ -82,6 +85,12 @@ _CAST = {
     "int2": 8,
     "uint4": 8,
 }
+
+
+def data_operand(node: Node) -> Value | None:
+    """The operand by whose type a builtin picks its kernel."""
+    position = _DATA_POSITION.get(node.op.removeprefix("tfl."), 0)
+    return node.inputs[position] if position < len(node.inputs) else None
 
 
 def _rank(value: Value) -> int:
@@ -123,9 +132,9 @@ def _magnifies(node: Node) -> bool:
 
 
 def is_grouped(node: Node) -> bool:
-    """Whether a CONV_2D's filter sees only some of the input's channels."""
-    depths = {value.shape[-1] for value in node.inputs[:2] if value.shape} - {None}
-    return len(depths) == 2
+    """Whether a convolution's filter sees only some of the input's channels."""
+    x, weights = (value.shape for value in node.inputs[:2])
+    return bool(x and weights and len({x[-1], weights[-1 if node.op.startswith("tfl.") else -2]} - {None}) == 2)
 
 
 def _any_set(node: Node, *options: str) -> bool:
@@ -229,8 +238,8 @@ def needed_version(node: Node) -> int:
     builtin = node.op.removeprefix("tfl.")
     version = 1
     try:
-        if by_type := _BY_TYPE.get(builtin):
-            version = by_type.get(node.inputs[_DATA_POSITION.get(builtin, 0)].dtype, 1)
+        if (by_type := _BY_TYPE.get(builtin)) and (data := data_operand(node)):
+            version = by_type.get(data.dtype, 1)
         if by_form := _BY_FORM.get(builtin):
             version = max([version, *(number for number, applies in by_form(node).items() if applies)])
     except (IndexError, ValueError):

@@ -1,0 +1,239 @@
+"""The tests that a target file names under `checks`, for what its vocabulary cannot say.
+
+Each takes a node, and gives the end of a sentence that starts with the op's name, or None if all is well.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+
+from ..formats.tflite.origins import OPAQUE_TENSOR
+from ..formats.tflite.versions import data_operand, is_grouped
+from ..ir import Node, Value
+
+Check = Callable[[Node], str | None]
+Fault = Callable[[Node], object]
+
+CHECKS: dict[str, Check] = {}
+
+
+def check(complaint: str) -> Callable[[Fault], Fault]:
+    """Register the decorated function, which says whether a node has the fault that `complaint` describes."""
+
+    def register(has_fault: Fault) -> Fault:
+        @wraps(has_fault)
+        def test(node: Node) -> str | None:
+            try:
+                return complaint if has_fault(node) else None
+            except (IndexError, ValueError):
+                return "lacks an operand, or has one of the wrong shape"
+
+        CHECKS[has_fault.__name__] = test
+        return has_fault
+
+    return register
+
+
+def _present(node: Node, *positions: int) -> list[Value]:
+    return [node.inputs[at] for at in positions if at < len(node.inputs) and not node.inputs[at].is_absent]
+
+
+def _matrices(node: Node) -> list[Value]:
+    """A layer's weights. Biases have rank 1, and states are not constants."""
+    if node.op in (
+        "tfl.FULLY_CONNECTED",
+        "tfl.CONV_2D",
+        "tfl.DEPTHWISE_CONV_2D",
+        "tfl.BATCH_MATMUL",
+        "tfl.TRANSPOSE_CONV",
+    ):
+        return [node.inputs[1]]
+    return [value for value in node.inputs[1:] if value.const is not None and value.const.ndim > 1]
+
+
+def _is_per_channel(value: Value) -> bool:
+    return value.type.quant is not None and value.type.quant.per_channel
+
+
+def _is_float(node: Node) -> bool:
+    data = data_operand(node)
+    return data is not None and data.dtype == "float32"
+
+
+def _axis_is_last(node: Node, value: Value) -> bool:
+    return value.rank is not None and node.attrs.get("axis", 0) in (-1, value.rank - 1)
+
+
+# Weights and quantization
+
+
+@check("has no hybrid kernel (float data with 8-bit weights)")
+def no_hybrid(node: Node) -> bool:
+    return _is_float(node) and any(weights.dtype != "float32" for weights in _matrices(node))
+
+
+@check("computes wrong numbers from a mix of float and quantized weights")
+def uniform_weights(node: Node) -> bool:
+    return len({weights.dtype for weights in _matrices(node)}) > 1
+
+
+@check("does not handle per-channel quantization")
+def per_tensor(node: Node) -> bool:
+    return any(map(_is_per_channel, (*node.inputs, *node.outputs)))
+
+
+@check("cannot read block-quantized or external weights")
+def plain_weights(node: Node) -> bool:
+    for value in node.inputs:
+        if value.node.op == OPAQUE_TENSOR:
+            return node.op.startswith("tfl.") and node.op != "tfl.RESHAPE"
+    return False
+
+
+@check("needs one scale and zero point for its inputs and its result")
+def one_scale(node: Node) -> bool:
+    result = node.output.type
+    return result.quant is not None and any(
+        v.dtype == result.dtype and v.type.quant != result.quant for v in node.inputs
+    )
+
+
+@check("needs one scale and zero point for its signed inputs and its result")
+def one_signed_scale(node: Node) -> object:
+    return node.output.dtype != "uint8" and one_scale(node)
+
+
+@check("needs one scale for all its inputs")
+def one_input_scale(node: Node) -> bool:
+    return len({value.type.quant for value in node.inputs}) > 1
+
+
+@check("needs operands of one type")
+def one_type(node: Node) -> bool:
+    return len({value.dtype for value in node.inputs}) > 1
+
+
+@check("needs the input's scale times the filter's to be less than the result's")
+def shrinking_scale(node: Node) -> bool:
+    scales = [value.type.quant.scale[0] for value in (*node.inputs[:2], node.output) if value.type.quant]
+    return len(scales) == 3 and scales[0] * scales[1] >= scales[2]
+
+
+@check("needs a zero point of 0 for int8")
+def symmetric_int8(node: Node) -> bool:
+    x = node.inputs[0].type
+    return x.dtype == "int8" and x.quant is not None and any(x.quant.zero_point)
+
+
+@check("cannot go from float32 to uint8")
+def no_float_to_uint8(node: Node) -> bool:
+    return _is_float(node) and node.output.dtype == "uint8"
+
+
+@check("cannot read float16 data that is computed at run time")
+def constant_float16(node: Node) -> bool:
+    return node.inputs[0].dtype == "float16" and node.inputs[0].const is None
+
+
+# Layers
+
+
+@check("needs a bias")
+def has_bias(node: Node) -> bool:
+    return not _present(node, 2)
+
+
+@check("cannot read an operand that is left out")
+def no_absent_operand(node: Node) -> bool:
+    return any(value.is_absent for value in node.inputs)
+
+
+@check("has no grouped form")
+def no_groups(node: Node) -> bool:
+    return is_grouped(node)
+
+
+@check("has no CIFG, peephole, projection or layer-norm form, and needs all 24 operands")
+def plain_lstm(node: Node) -> bool:
+    return len(node.inputs) != 24 or node.inputs[1].is_absent or bool(_present(node, 9, 10, 11, 16, 17, 20, 21, 22, 23))
+
+
+@check("takes at most 20 operands, so no layer norm")
+def no_layer_norm(node: Node) -> bool:
+    return len(node.inputs) > 20
+
+
+@check("takes no activation on integers")
+def no_integer_activation(node: Node) -> bool:
+    return node.output.dtype == "int32" and node.attrs.get("fused_activation_function", "NONE") != "NONE"
+
+
+@check("averages at most 256 quantized cells")
+def small_quantized_window(node: Node) -> bool:
+    return node.is_quantized and node.attrs.get("filter_width", 1) * node.attrs.get("filter_height", 1) > 256
+
+
+@check("needs a result that is as high as it is wide")
+def square_result(node: Node) -> bool:
+    shape = node.output.shape
+    return shape is not None and shape[1] != shape[2]
+
+
+@check("takes rank 2 or 4 only")
+def rank_2_or_4(node: Node) -> bool:
+    return node.inputs[0].rank not in (2, 4)
+
+
+# Shapes and axes
+
+
+@check("needs one entry for each axis in its begin, end and strides")
+def entry_per_axis(node: Node) -> bool:
+    x, begin = node.inputs[:2]
+    return x.rank is not None and begin.type.size not in (x.rank, None)
+
+
+@check("cannot take a negative axis")
+def positive_axes(node: Node) -> bool:
+    return any(axis is not None and axis < 0 for axis in node.inputs[1].ints() or ())
+
+
+@check("cannot crop")
+def no_crops(node: Node) -> bool:
+    return any(size != 0 for size in node.inputs[2].ints() or [None])
+
+
+@check("needs its squeeze_dims listed")
+def listed_squeeze_dims(node: Node) -> bool:
+    return not len(node.attrs.get("squeeze_dims", ()))
+
+
+@check("cannot stack on a new last axis")
+def not_onto_last_axis(node: Node) -> bool:
+    return _axis_is_last(node, node.output)
+
+
+@check("cannot unstack the last axis")
+def not_from_last_axis(node: Node) -> bool:
+    return _axis_is_last(node, node.inputs[0])
+
+
+@check("takes no empty tensor")
+def no_empty_tensor(node: Node) -> bool:
+    return any(value.type.size == 0 for value in (node.inputs[0], *node.outputs))
+
+
+@check("needs indices of rank 1 or more")
+def no_scalar_indices(node: Node) -> bool:
+    return node.inputs[1].shape == ()
+
+
+@check("needs operands of one shape")
+def no_broadcast(node: Node) -> bool:
+    return len({value.shape for value in node.inputs if value.type.is_static}) > 1
+
+
+@check("needs each loop value to keep its size")
+def steady_loop_values(node: Node) -> bool:
+    return any(before.type.size != after.type.size for before, after in zip(node.inputs, node.outputs))

@@ -1,0 +1,61 @@
+"""Between the names of ops in a target file or a message, and those in the graph."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from ..errors import UsageError, did_you_mean
+from ..formats.tflite.schema import builtin_names, defaults, options_table
+
+DIALECTS = {"tflite": "tfl", "pb": "tf", "onnx": "onnx"}
+STATE_OPS = ("state.read", "state.write")
+# What other releases of TensorFlow call the hub's ops.
+OTHER_SPELLINGS = {
+    "tf.Add": ("tf.AddV2",),
+    "tf.BatchMatMulV2": ("tf.BatchMatMul", "tf.BatchMatMulV3"),
+    "tf.ConcatV2": ("tf.Concat",),
+    "tf.GatherV2": ("tf.Gather",),
+    "tf.RealDiv": ("tf.Div",),
+    "tf.Reciprocal": ("tf.Inv",),
+    "tf.ReverseV2": ("tf.Reverse",),
+    "tf.TopKV2": ("tf.TopK",),
+}
+_NEUTRAL = ("while", "if", *STATE_OPS)
+_BUILTIN_CONTROL = {"WHILE": "while", "IF": "if"}
+
+
+def full_name(word: str, format: str) -> str:
+    """`ADD` is "tfl.ADD" in a target for .tflite, and `Add` is "tf.Add" in one for .pb."""
+    dialect, _, name = word.partition(".")
+    if word in _NEUTRAL or (name and dialect in ("tf", "onnx", "custom")):
+        return word
+    if format != "tflite":
+        if not re.fullmatch(r"[\w.>]+|\*", word):
+            raise UsageError(f"'{word}' is not the name of an op")
+        return f"{DIALECTS[format]}.{word}"
+    builtin = word.removeprefix("tfl.")
+    if builtin.startswith("Flex"):
+        return "tf." + builtin.removeprefix("Flex")
+    if builtin not in (*builtin_names(), "*"):
+        hint = did_you_mean(builtin.upper(), builtin_names()) or " List a custom op under 'custom_ops'."
+        raise UsageError(f"'{word}' is not a TFLite builtin.{hint}")
+    return _BUILTIN_CONTROL.get(builtin) or "tfl." + builtin
+
+
+def display_name(op: str, format: str) -> str:
+    """What the runtime's users call an op."""
+    dialect, _, name = op.partition(".")
+    if op in _BUILTIN_CONTROL.values() and format == "tflite":
+        return op.upper()
+    if dialect == "tf" and format == "tflite":
+        return "Flex" + name
+    return op if op in _NEUTRAL else name
+
+
+def attribute_names(op: str) -> Collection[str] | None:
+    """The options of a builtin; None for an op whose attributes are not all known."""
+    if not op.startswith("tfl.") or op.endswith("*"):
+        return None
+    table = options_table(op.removeprefix("tfl."))
+    return defaults(table) if table else ()
