@@ -136,15 +136,19 @@ RUNTIMES: dict[str, Any] = {
 }
 
 
-def _run(runtime: Any, library: Any, model: str | bytes, series: Sequence[Sequence[tuple[Any, ...]]]) -> Any:
+def _run(runtime: Any, library: Any, model: str | bytes, request: tuple[Sequence[Any], bool]) -> Any:
     """Each series starts from fresh state. One that fails gives its message, so that the others still count."""
+    series, has_state = request
     loaded = runtime(library, model)
     results: list[Any] = []
     for calls in series:
         try:
-            if results:
+            if results and (has_state or isinstance(results[-1], str)):
                 loaded.restart()
-            results.append([loaded.run(*call) for call in calls])
+            runs: list[Any] = []
+            for inputs, *rest in calls:
+                runs.append(loaded.run([runs[-1][x] if isinstance(x, int) else x for x in inputs], *rest))
+            results.append(runs)
         except Exception as error:
             results.append(str(error) or repr(error))
     return results

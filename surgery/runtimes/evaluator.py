@@ -29,7 +29,8 @@ class Evaluator:
     """State lasts from one `run` to the next. The model must not change while this is in use.
 
     `pinned` fixes variables and tensors, by name. `observer` sees each array that a node computes, and may return
-    another to stand in its place. Random ops draw from `seed`, and set `drew_random`.
+    another to stand in its place. Random ops draw from `seed`, and set `drew_random`. `branches_taken` holds each
+    condition with each truth value that it has had.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Evaluator:
         self.observer: Observer | None = None
         self.seed = 0
         self.drew_random = False
+        self.branches_taken: set[tuple[Value, bool]] = set()
         self.variable_tensors: dict[Node, Cell] = {}
         self.initialized: set[Node] = set()
         self._pinned = {name.removesuffix(":0"): value for name, value in (pinned or {}).items()}
@@ -73,11 +75,13 @@ class Evaluator:
         self.variable_tensors.clear()
         self.initialized.clear()
 
-    def variable(self, name: str) -> Cell:
-        if name not in self._variables:
-            stored = self.model.variables.get(name)
-            self._variables[name] = Cell(name, self._pinned.get(name, stored.initial if stored else None))
-        return self._variables[name]
+    def variable(self, name: str, shared_name: str | None = None) -> Cell:
+        """Handles with one `shared_name` are one variable."""
+        key = shared_name or name
+        if key not in self._variables:
+            stored = self.model.variables.get(name) or self.model.variables.get(key)
+            self._variables[key] = Cell(name, self._pinned.get(name, stored.initial if stored else None))
+        return self._variables[key]
 
     def assign(self, cell: Cell, value: Array) -> None:
         if cell.name not in self._pinned:
@@ -194,7 +198,7 @@ class Evaluator:
         if step.memo is None:
             step.memo = self._choose(node)
         references = [operand for operand in operands if type(operand) is Reference]
-        if references and node.op not in TAKE_REFERENCES and node.op not in ("tf.RefSwitch", "tf.RefMerge"):
+        if references and node.op not in TAKE_REFERENCES:
             operands = [operand.cell.read() if type(operand) is Reference else operand for operand in operands]
         try:
             results = step.memo(operands)
@@ -215,29 +219,17 @@ class Evaluator:
     def _choose(self, node: Node) -> Callable[[Sequence[Any]], Sequence[Any]]:
         if node.op == "tf.PlaceholderWithDefault" and node.name in self._pinned:
             return lambda operands: [self._pinned[node.name]]
-        if node.op in _SWITCH:
-            return _switch
-        if node.op in _MERGE:
-            return _merge
         is_function = node.op.removeprefix("tf.") in self.model.functions
         handler = HANDLERS.get(node.op, call_by_op_name if is_function else None)
         if handler is not None:
             return lambda operands: handler(self, node, *operands)
+        return self.kernel(node)
+
+    def kernel(self, node: Node) -> KernelCall:
         spec = find_spec(node.op)
         if spec is None or spec.kernel is None:
             raise CannotEvaluate(f"the evaluator does not know the op {describe(node)}")
         return KernelCall(node, spec, self.limits)
-
-
-def _switch(operands: Sequence[Any]) -> list[Any]:
-    data, predicate = operands
-    predicate = predicate.cell.read() if isinstance(predicate, Reference) else predicate
-    return [DEAD, data] if predicate.item() else [data, DEAD]
-
-
-def _merge(operands: Sequence[Any]) -> list[Any]:
-    position = next(position for position, operand in enumerate(operands) if operand is not DEAD)
-    return [operands[position], np.array(position, np.int32)]
 
 
 def _reason_to_skip(node: Node, operands: Sequence[Any], leaders: Sequence[Any]) -> Any:

@@ -33,7 +33,7 @@ class KernelCall:
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
         if self._is_untyped:
             self._node, self._is_untyped = self._retyped(operands, keep_shapes=False), False
-        if self._growth_bound(operands) > self._limits.folded_bytes:
+        if not operands or self._growth_bound(operands) > self._limits.folded_bytes:
             self._check_sizes(operands)
         return run_kernel(self._node, self._spec, operands)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..ir import CONST, Array, Node, numpy_dtype
 from .evaluator_kernels import check_size
-from .evaluator_values import CannotEvaluate, Cell, EvaluationError, Failed, Maybe, Reference, describe
+from .evaluator_values import DEAD, CannotEvaluate, Cell, EvaluationError, Failed, Maybe, Reference, describe
 
 if TYPE_CHECKING:
     from .evaluator import Evaluator
@@ -86,7 +86,24 @@ def _while(evaluator: Evaluator, node: Node, *initial: Any) -> Sequence[Any]:
 @handles("if", "tf.If", "tf.StatelessIf", failures=True)
 def _if(evaluator: Evaluator, node: Node, condition: Any, *operands: Any) -> Sequence[Any]:
     then, otherwise = node.graphs or [evaluator.function(node.attrs[key]) for key in ("then_branch", "else_branch")]
-    return evaluator.call(then if _holds(condition) else otherwise, operands)
+    holds = _holds(condition)
+    evaluator.branches_taken.add((node.inputs[0], holds))
+    return evaluator.call(then if holds else otherwise, operands)
+
+
+@handles("tf.Switch")
+@handles("tf.RefSwitch", references=True)
+def _switch(evaluator: Evaluator, node: Node, data: Any, predicate: Any) -> list[Any]:
+    holds = _holds(_content(predicate))
+    evaluator.branches_taken.add((node.inputs[1], holds))
+    return [DEAD, data] if holds else [data, DEAD]
+
+
+@handles("tf.Merge")
+@handles("tf.RefMerge", references=True)
+def _merge(evaluator: Evaluator, node: Node, *operands: Any) -> list[Any]:
+    position = next(position for position, operand in enumerate(operands) if operand is not DEAD)
+    return [operands[position], np.array(position, np.int32)]
 
 
 @handles("tf.Case", "tf.StatelessCase")
@@ -121,8 +138,7 @@ def _variable(evaluator: Evaluator, node: Node) -> list[Any]:
 
 @handles("tf.VarHandleOp")
 def _handle(evaluator: Evaluator, node: Node) -> list[Any]:
-    shared = node.attrs.get("shared_name")
-    return [evaluator.variable(shared if shared and node.name not in evaluator.model.variables else node.name)]
+    return [evaluator.variable(node.name, node.attrs.get("shared_name"))]
 
 
 @handles("tfl.VAR_HANDLE")
@@ -134,12 +150,7 @@ def _tflite_handle(evaluator: Evaluator, node: Node) -> list[Any]:
 @handles("tfl.VARIABLE_TENSOR")
 def _variable_tensor(evaluator: Evaluator, node: Node) -> list[Any]:
     if node not in evaluator.variable_tensors:
-        value = node.output
-        # A size that the file leaves free is the batch, which the stored shape gives as 1.
-        shape = [1 if size is None else size for size in value.shape or ()]
-        check_size(node, math.prod(shape), evaluator.limits)
-        zero = value.type.quant.zero_point[0] if value.type.quant else 0
-        evaluator.variable_tensors[node] = Cell(value.label, np.full(shape, zero, numpy_dtype(value.dtype)))
+        evaluator.variable_tensors[node] = Cell(node.output.label, evaluator.kernel(node)([])[0])
     return [Reference(evaluator.variable_tensors[node])]
 
 
@@ -238,9 +249,3 @@ def _get_value(evaluator: Evaluator, node: Node, optional: Maybe) -> list[Any]:
 @handles("tf.FakeParam")
 def _fake_parameter(evaluator: Evaluator, node: Node) -> list[Any]:
     return [Failed(CannotEvaluate(f"{describe(node)} has no value"))]
-
-
-@handles("tfl.SPARSE_CONSTANT")
-def _sparse_constant(evaluator: Evaluator, node: Node) -> list[Any]:
-    check_size(node, node.output.type.nbytes or 0, evaluator.limits)
-    return [node.attrs["dense"]()]

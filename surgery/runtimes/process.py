@@ -51,10 +51,10 @@ class RuntimeUnavailable(RuntimeFailure):
 class Call(NamedTuple):
     """One run. TensorFlow and ONNX Runtime go by the names, a TFLite signature by its keys, the rest by position.
 
-    `clear` first zeroes TFLite's variable tensors.
+    An input that is a number stands for that output of the run before. `clear` first zeroes TFLite's variable tensors.
     """
 
-    inputs: Sequence[Array]
+    inputs: Sequence[Array | int]
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     signature: str | None = None
@@ -86,9 +86,9 @@ class Worker:
             raise results
         return results
 
-    def submit(self, model: Path | bytes, series: Sequence[Sequence[Call]]) -> None:
+    def submit(self, model: Path | bytes, series: Sequence[Sequence[Call]], has_state: bool = True) -> None:
         """Start several series of consecutive runs, each from fresh state."""
-        self._send("run", model, [[_portable(call) for call in calls] for calls in series])
+        self._send("run", model, ([[_portable(call) for call in calls] for calls in series], has_state))
 
     def collect(self) -> list[list[list[Array]] | RuntimeFailure]:
         """For each submitted series, its outputs or why it failed. Raises if the model cannot be loaded."""
@@ -182,7 +182,7 @@ class Worker:
 
 
 def _portable(call: Call) -> tuple[Any, ...]:
-    inputs = [array.copy(order="C") if not array.flags.c_contiguous else array for array in call.inputs]
+    inputs = [x if isinstance(x, int) or x.flags.c_contiguous else x.copy(order="C") for x in call.inputs]
     return inputs, list(call.input_names), list(call.output_names), call.signature, call.clear
 
 

@@ -1,0 +1,257 @@
+"""Compares two models: picks what runs each, runs the trials, and weighs the evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ..errors import LimitError, ModelError, SurgeryError
+from ..ir import Array
+from ..limits import Limits
+from ..rewrite import Carried
+from ..runtimes import EvaluationError, RuntimeFailure, RuntimeUnavailable, Workers
+from . import data as user_data
+from .branches import cover_branches
+from .diagnosis import Witness
+from .measure import LOOSE, TIGHT, Tolerance, weakness
+from .pairing import InterfaceMismatch, pair, pinned_value
+from .runners import EVALUATOR, Evaluated, Real, Runner, Side, Trial, runners
+from .samples import Sampler
+from .scoring import Score
+from .subject import Subject, reached_by_data
+from .trials import GivenTrials, MadeUpTrials, Trials
+from .verdict import Status, Verdict
+
+_CANNOT_RUN = (EvaluationError, RuntimeFailure, LimitError, ModelError)
+_WORST_FIRST: tuple[Status, ...] = ("mismatch", "not verified", "verified")
+
+
+def compare(
+    before: Subject,
+    after: Subject,
+    *,
+    pinned: Mapping[str, Array] | None = None,
+    carried: Sequence[Carried] = (),
+    data: user_data.Data | None = None,
+    tolerance: float | None = None,
+    inexact: bool = False,
+    limits: Limits | None = None,
+    workers: Workers | None = None,
+) -> Verdict:
+    """Whether `after` computes what `before` does, in every entry point.
+
+    `pinned` gives values to the original's inputs and variables. `carried` is state that became inputs and outputs.
+    `data` replaces made-up inputs. `inexact` says that kernels were swapped for ones that round differently.
+    `workers` are runtimes to reuse.
+    """
+    pinned, limits = pinned or {}, limits or Limits()
+    given = None if data is None else user_data.read_runs(data, limits)
+    try:
+        pairing = pair(before.model, after.model, pinned, carried)
+    except InterfaceMismatch as reason:
+        return Verdict("mismatch", str(reason))
+    clears = before.variable_tensors > after.variable_tensors and not _streams(before)
+    if clears:
+        pairing.warnings.append(
+            "the original's fused cells keep state between runs unless reset; it was reset each time"
+        )
+    first = Side(before, pairing.before, pinned, limits, clears, carried)
+    second = Side(after, pairing.after, {}, limits, clears and after.variable_tensors > 0)
+    entries = range(len(pairing.before))
+    fed = [entry for entry in entries if given and user_data.covers(given, pairing.before[entry], pinned)]
+    groups = [[entry] for entry in entries]
+    if len(entries) > 1 and (before.has_state or after.has_state):
+        groups.append(list(entries))
+    verdicts = []
+    with ExitStack() as stack:
+        workers = workers or stack.enter_context(Workers())
+        for group in groups:
+            runs = given if len(group) == 1 and group[0] in (fed or [0]) else None
+            verdicts.append(_Comparison(first, second, group, tolerance, inexact).verdict(runs, workers))
+            if verdicts[-1].status == "mismatch":
+                break
+    return _merged(verdicts, len(entries), pairing.warnings)
+
+
+def _streams(subject: Subject) -> bool:
+    """Whether a fused cell takes one step a run, so that its state is the whole point."""
+    from ..dialects.tflite.state import is_streaming
+
+    return any(is_streaming(node) for node in subject.nodes)
+
+
+def _merged(verdicts: Sequence[Verdict], entries: int, warnings: Sequence[str]) -> Verdict:
+    worst = min(verdicts, key=lambda verdict: (_WORST_FIRST.index(verdict.status), -(verdict.error or 0)))
+    outputs = worst.outputs if worst in verdicts[entries:] else [o for v in verdicts[:entries] for o in v.outputs]
+    return replace(
+        worst,
+        runs=sum(verdict.runs for verdict in verdicts),
+        outputs=outputs,
+        warnings=list(dict.fromkeys([*warnings, *(text for verdict in verdicts for text in verdict.warnings)])),
+    )
+
+
+class _Comparison:
+    """Compares one entry point, or several in turn."""
+
+    def __init__(self, before: Side, after: Side, entries: Sequence[int], tolerance: float | None, inexact: bool):
+        self._before, self._after, self._entries = before, after, entries
+        self._override = None if tolerance is None else Tolerance(tolerance, None)
+        self._inexact = inexact
+        self._coarse = before.subject.rounds_coarsely or after.subject.rounds_coarsely
+        self._references = Evaluated(before), Evaluated(after)
+        self._warnings: list[str] = []
+
+    def verdict(self, given: Sequence[Mapping[str, Array]] | None, workers: Workers) -> Verdict:
+        ways = runners(self._after, self._entries, workers, self._references[1])
+        result: Runner | None = next(ways)
+        source = self._source(given, result)
+        objections = []
+        for original in runners(self._before, self._entries, workers, self._references[0]):
+            try:
+                trials = source.first(original, None if result is None or original.title == result.title else result)
+                break
+            except _CANNOT_RUN as error:
+                objections.append(f"{original.title}: {error}")
+        else:
+            advice = "" if source.is_given else " If it needs particular inputs, give them with --data or --shape."
+            return Verdict("not verified", f"the original cannot be run ({'; '.join(objections)}).{advice}")
+        objections = []
+        while result is not None:
+            try:
+                return self._judge(original, result, source, trials)
+            except _CANNOT_RUN as error:
+                if self._is_refusal(error):
+                    return Verdict(
+                        "mismatch", f"{result.title} refuses the result: {error}", (original.title, result.title)
+                    )
+                objections.append(f"{result.title}: {error}")
+                self._warnings.append(f"{result.title} could not run the result: {error}")
+                result = next(ways, None)
+        return Verdict("not verified", f"the result cannot be run ({'; '.join(objections)})")
+
+    def _source(self, given: Sequence[Mapping[str, Array]] | None, result: Runner | None) -> Trials:
+        before, after = self._before, self._after
+        samplers = {
+            entry: Sampler(
+                before.subject.model, before.entries[entry], after.entries[entry], before.pinned, before.limits
+            )
+            for entry in self._entries
+        }
+        if isinstance(result, Real) and result.runtime == "tflite-micro":
+            for sampler in samplers.values():
+                sampler.fix_open_sizes(1)
+        has_state = before.subject.has_state or after.subject.has_state
+        if given:
+            return GivenTrials(given, self._entries[0], samplers[self._entries[0]], self._references[0], has_state)
+        return MadeUpTrials(samplers, has_state, before.subject.is_heavy)
+
+    def _is_refusal(self, error: SurgeryError) -> bool:
+        is_real = isinstance(error, RuntimeFailure) and not isinstance(error, RuntimeUnavailable)
+        return is_real and not self._after.subject.has_foreign_ops
+
+    def _judge(self, original: Runner, result: Runner, source: Trials, first: Sequence[Trial]) -> Verdict:
+        is_loose = self._override is None and (self._inexact or self._coarse)
+        score = Score(
+            original, result, self._references, self._override or (LOOSE if is_loose else TIGHT), self._coarse
+        )
+        if self._after.subject.has_foreign_ops and isinstance(outcome := result.run(first)[0], RuntimeFailure):
+            raise outcome
+        score.add(first)
+        if not score.faults:
+            extra, unseen = cover_branches(self._references[0], first, source)
+            score.add(extra)
+            self._warnings += [f"the condition '{name}' went the same way in every run" for name in unseen]
+        for trial in source.further():
+            if score.faults or (score.counted and not self._weaknesses(score)):
+                break
+            score.add([trial])
+        if score.faults:
+            return self._mismatch(score)
+        verdict = self._agreement(score)
+        is_tight = score.error <= TIGHT.share and not any(report.steps for report in score.reports.values())
+        if is_loose and verdict.status == "verified" and not is_tight:
+            return self._confirm(verdict, score)
+        return verdict
+
+    def _confirm(self, loose: Verdict, first: Score) -> Verdict:
+        """A loose tolerance could hide a fault, so compare again with the same arithmetic on both sides."""
+        before, after = self._before.subject, self._after.subject
+        rounds_between_nodes = before.has_coarse_activations or after.has_coarse_activations
+        has_same_numbers = self._coarse and not rounds_between_nodes and after.weight_grids <= before.weight_grids
+        if self._inexact and not has_same_numbers:
+            return loose
+        tolerance = Tolerance(TIGHT.share, 1 if rounds_between_nodes else 0)
+        score = Score(*self._references, self._references, tolerance, coarse=False)
+        try:
+            score.add(first.counted, stop_at_fault=not rounds_between_nodes)
+        except _CANNOT_RUN as error:
+            loose.warnings.append(f"only the loose tolerance could be applied: {error}")
+            return loose
+        # Where activations are quantized, one value that rounds the other way can spread; a fault shows in every trial.
+        if score.faults and not (rounds_between_nodes and score.counted):
+            return self._mismatch(score)
+        if not score.faults and score.counted:
+            loose.reason += f"; {score.error:.2g} with {EVALUATOR}'s arithmetic on both sides"
+        return loose
+
+    def _weaknesses(self, score: Score) -> dict[tuple[int, int], str]:
+        """The outputs that ought to follow the inputs, but whose values so far prove nothing."""
+        found = {}
+        outcomes = zip(score.counted, score.before.run(score.counted))
+        runs = [pair for trial, outcome in outcomes if isinstance(outcome, list) for pair in zip(trial.runs, outcome)]
+        for number in self._entries:
+            entry = self._before.entries[number]
+            own = [(run.inputs, outputs) for run, outputs in runs if run.entry == number]
+            inputs_varied = len({id(inputs) for inputs, _ in own}) > 1
+            ports = zip(entry.graph.inputs, entry.input_names)
+            live = reached_by_data(
+                entry.graph, [v for v, names in ports if pinned_value(names, self._before.pinned) is None]
+            )
+            for place, output in enumerate(entry.graph.outputs):
+                seen = [outputs[place] for _, outputs in own]
+                if output.node in live and (
+                    why := weakness(seen, output, self._before.subject.can_saturate, inputs_varied)
+                ):
+                    found[number, place] = why
+        return found
+
+    def _verdict(self, status: Status, reason: str, score: Score) -> Verdict:
+        runtimes = (score.before.title, score.after.title)
+        runs = sum(len(trial.runs) for trial in score.counted)
+        error = score.error if score.reports else None
+        warnings = [*self._warnings, *score.warnings]
+        return Verdict(
+            status, reason, runtimes, error, score.tolerance.share, runs, list(score.reports.values()), warnings
+        )
+
+    def _agreement(self, score: Score) -> Verdict:
+        if not score.counted:
+            is_random = self._references[0].evaluator.drew_random
+            cause = "draws random numbers" if is_random else "itself changes as much with rounding alone"
+            return self._verdict("not verified", f"the outputs differ, but the original {cause}. Try --data", score)
+        weak = self._weaknesses(score)
+        for key, why in weak.items():
+            score.reports[key].note = why
+        notes = [f"the output '{score.reports[key].name}' is {why} on every input tried" for key, why in weak.items()]
+        if weak and len(weak) == len(score.reports):
+            reason = f"{'; '.join(notes)}, so agreement proves nothing. Give realistic inputs with --data"
+            return self._verdict("not verified", reason, score)
+        score.warnings += [f"{note}, so its agreement proves little" for note in notes]
+        if score.set_aside:
+            score.warnings.append(f"left out, as the original is unstable on them: {score.set_aside[0].description}")
+        first, second = score.before.title, score.after.title
+        where = f"both in {first}" if first == second else f"the original in {first}, the result in {second}"
+        steps = max((report.steps or 0 for report in score.reports.values()), default=0)
+        error = f"{score.error:.2g} ({steps} quantization step{'s' * (steps > 1)})" if steps else f"{score.error:.2g}"
+        return self._verdict("verified", f"{where}; largest error {error}", score)
+
+    def _mismatch(self, score: Score) -> Verdict:
+        fault = score.faults[0]
+        verdict = self._verdict("mismatch", fault.description, score)
+        verdict.witness = Witness(self._references[0], fault.trial, fault.place, score.tolerance)
+        verdict.first_divergence = verdict.witness.first_divergence(self._after.subject.model)
+        if verdict.first_divergence:
+            verdict.reason += f"; the first tensor that differs is '{verdict.first_divergence}'"
+        return verdict

@@ -1,0 +1,96 @@
+"""What the graph says about the values and sizes that an input may have, found by following it forward."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..ir import FLOATS, INTEGERS, Model, Node, Value
+from .subject import called_graphs, family
+
+_VISITS = 400
+_IDENTITIES = ("identity", "cast", "enter", "switch", "refswitch", "stopgradient", "readvariableop")
+_PASSES_ON = (*_IDENTITIES, "merge", "unsqueeze", "flatten", "reshape", "squeeze", "transpose", "slice", "where")
+_GATHERS = ("gather", "resourcegather", "gatherelements")
+
+
+@dataclass
+class Hints:
+    """`rows`: it indexes a table with this many. `is_position`: it ends up as some index, size or count.
+
+    `markers` are constants that it is compared with for equality, as for a mask. `sizes` are those of nearby weights.
+    """
+
+    rows: int | None = None
+    is_position: bool = False
+    markers: list[float] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    shapes: list[tuple[int, ...]] = field(default_factory=list)
+
+
+def find_hints(source: Value, model: Model) -> Hints:
+    hints = Hints()
+    # Each value comes with whether it still holds the input's own numbers.
+    pending, seen = [(source, True)], {source}
+    for value, is_own in pending:
+        for user, slot in value.uses if len(pending) < _VISITS else ():
+            if is_own:
+                _note_use(hints, user, slot, model)
+            spec = user.spec
+            is_index = spec is not None and spec.roles(len(user.inputs))[slot].index
+            is_gathered = family(user) in _GATHERS and slot == 1
+            hints.is_position |= value.dtype not in FLOATS and (is_index or is_gathered or bool(user.graphs))
+            if is_index or is_gathered or family(user) in ("shape", "size", "rank"):
+                continue
+            keeps = family(user) in _PASSES_ON or (spec is not None and spec.moves_data)
+            following = [(inner, is_own) for inner in _parameters(user, slot, model)]
+            following = following or [(result, is_own and keeps) for result in user.outputs]
+            for result, still_own in following:
+                if result not in seen and (still_own or result.dtype in (*INTEGERS, "unknown")):
+                    seen.add(result)
+                    pending.append((result, still_own))
+    return hints
+
+
+def _parameters(node: Node, slot: int, model: Model) -> list[Value]:
+    """What an operand is called inside the graphs that a node runs. A branch's condition is not passed in."""
+    places = [(graph, slot - len(node.inputs) + len(graph.inputs)) for graph in called_graphs(node, model)]
+    return [graph.inputs[place] for graph, place in places if 0 <= place < len(graph.inputs)]
+
+
+def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
+    kind, others = family(user), [value for place, value in enumerate(user.inputs) if place != slot]
+    rows = _rows(user, slot, model)
+    if rows:
+        hints.rows = min(rows, hints.rows or rows)
+    constant = others[0].const if others else None
+    if kind in ("equal", "notequal") and constant is not None and constant.size == 1 and constant.dtype.kind in "iuf":
+        hints.markers.append(constant.item())
+    elif kind == "reshape" and slot == 0 and constant is not None:
+        hints.shapes.append(tuple(abs(size) or 1 for size in constant.reshape(-1).tolist()))
+    elif others and (shape := _weight_shape(others[0], model)):
+        hints.sizes += [size for size in reversed(shape) if size]
+
+
+def _rows(user: Node, slot: int, model: Model) -> int | None:
+    kind = family(user)
+    if kind == "onehot" and slot == 0:
+        depth = user.inputs[1].const
+        return None if depth is None else int(depth.item())
+    if (kind in _GATHERS and slot == 1) or (kind == "embeddinglookup" and slot == 0):
+        shape, axis = _weight_shape(user.inputs[1 - slot], model), user.get("axis", 0)
+        return shape[axis] if shape and isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
+    if kind in ("gathernd", "tensorscatterupdate") and slot == 1:
+        used = (user.inputs[1].shape or (None,))[-1]
+        return min((size for size in (_weight_shape(user.inputs[0], model) or ())[:used] if size), default=None)
+    return None
+
+
+def _weight_shape(value: Value, model: Model) -> tuple[int | None, ...] | None:
+    """A graph as read may lack types, but a weight lies at most a few pass-through nodes from its declaration."""
+    for _ in range(4):
+        if value.node.name in model.variables:
+            return model.variables[value.node.name].type.shape
+        if value.shape or not value.node.inputs or family(value.node) not in _IDENTITIES:
+            break
+        value = value.node.inputs[0]
+    return value.shape or (value.type.element.shape if value.type.element else None)

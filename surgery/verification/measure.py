@@ -1,0 +1,107 @@
+"""How far apart two outputs are, how far they may be, and whether their agreement proves anything."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..ir import Array, Type, Value
+from .subject import family
+
+
+class Tolerance(NamedTuple):
+    """A share of an output's largest value, and a number of quantization steps. None applies the share to integers."""
+
+    share: float
+    steps: int | None
+
+
+TIGHT = Tolerance(1e-4, 0)
+LOOSE = Tolerance(0.05, 10)
+
+CONSTANT, SATURATED, NOT_FINITE = "constant", "saturated", "never finite"
+
+
+class Difference(NamedTuple):
+    """`gaps` is by element; it and `allowed` are in the output's own units, and `scale` is its largest value.
+
+    `fault` describes a difference of type or shape.
+    """
+
+    gaps: Array
+    allowed: float
+    scale: float
+    fault: str = ""
+
+    @property
+    def largest(self) -> float:
+        return float(self.gaps.max(initial=0))
+
+    @property
+    def passes(self) -> bool:
+        return self.largest <= self.allowed
+
+
+def step_of(output: Value) -> float | None:
+    """One quantization step in the units of an output; None if it was never quantized."""
+    if output.type.quant:
+        return 1.0
+    quant = output.node.inputs[0].type.quant if family(output.node) == "dequantize" else None
+    return max(quant.scale) if quant else None
+
+
+def gaps_between(want: Array, got: Array) -> Array:
+    """By element. NaN agrees only with NaN, and an infinity only with itself."""
+    if want.dtype.kind in "OSU":
+        return np.asarray(want.astype("S") != got.astype("S"), np.float64)
+    wide = np.complex128 if want.dtype.kind == "c" else np.float64
+    with np.errstate(all="ignore"):
+        gaps = np.asarray(np.abs(want.astype(wide) - got.astype(wide)))
+    if want.dtype.kind in "iu":
+        return np.asarray(np.maximum(gaps, want != got))  # float64 cannot tell large integers apart
+    if not np.isfinite(gaps).all():
+        gaps = np.where(np.isfinite(gaps), gaps, np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, np.inf))
+    return gaps
+
+
+def difference(want: Array, got: Array, output: Value, tolerance: Tolerance) -> Difference:
+    are_text = want.dtype.kind in "OSU" and got.dtype.kind in "OSU"
+    if want.shape != got.shape or (want.dtype != got.dtype and not are_text):
+        return Difference(np.array(math.inf), 0, 1, f"is {Type.of(got)}, not {Type.of(want)}")
+    if are_text or want.dtype == bool:
+        return Difference(gaps_between(want, got), 0, 1)
+    quant = output.type.quant
+    sizes = np.abs(want.astype(np.float64) - (quant.zero_point[0] if quant else 0) if want.dtype.kind != "c" else want)
+    scale = float(np.max(sizes, where=np.isfinite(sizes), initial=0)) or 1.0
+    allowed = tolerance.share * scale if want.dtype.kind in "fc" or tolerance.steps is None else 0.0
+    if tolerance.steps and (step := step_of(output)):
+        allowed = max(allowed, tolerance.steps * step * (1 + 1e-6))
+    return Difference(gaps_between(want, got), allowed, scale)
+
+
+def weakness(seen: Sequence[Array], output: Value, can_saturate: bool, inputs_varied: bool) -> str:
+    """Why the values that an output took over the runs prove nothing; empty if they do."""
+    arrays = [array.reshape(-1) for array in seen if array.size]
+    if not arrays:
+        return CONSTANT
+    if arrays[0].dtype.kind in "OSUc":
+        return ""
+    pool = np.concatenate(arrays).astype(np.float64)
+    if not np.isfinite(pool).any():
+        return NOT_FINITE
+    quant, is_float = output.type.quant, arrays[0].dtype.kind == "f"
+    if can_saturate and (quant or is_float):
+        real = (pool - quant.zero_point[0]) * quant.scale[0] if quant else pool
+        margin = 1.01 * (quant.scale[0] if quant else step_of(output) or TIGHT.share)
+        near_one = np.abs(np.abs(real) - 1) <= margin
+        if near_one.any() and (near_one | (np.abs(real) <= margin)).all():
+            return SATURATED
+    if not inputs_varied:
+        return "" if pool.any() else CONSTANT
+    noise = TIGHT.share * np.max(np.abs(pool), where=np.isfinite(pool), initial=0) if is_float else 0
+    first = arrays[0]
+    moved = (gaps_between(first[: len(other)], other[: len(first)]).max() > noise for other in arrays[1:])
+    return "" if any(moved) else CONSTANT

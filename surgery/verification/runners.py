@@ -1,0 +1,189 @@
+"""Runs trials on one model, in the evaluator or in a real runtime, behind one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import SurgeryError
+from ..ir import Array
+from ..limits import Limits
+from ..rewrite import Carried
+from ..runtimes import RUNTIMES, Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers, is_installed
+from .pairing import Entry, Feedback, pinned_value
+from .subject import Subject
+
+EVALUATOR = "the NumPy evaluator"
+_DEFAULT_RUNTIMES = {"tflite": "litert", "onnx": "onnxruntime", "pb": "tensorflow"}
+
+
+class Run(NamedTuple):
+    """Values for the inputs of the original's entry point number `entry`."""
+
+    entry: int
+    inputs: Sequence[Array]
+
+
+@dataclass(eq=False)
+class Trial:
+    """Consecutive runs from fresh state."""
+
+    runs: Sequence[Run]
+    description: str = ""
+
+
+Outputs = list[list[Array]]  # by run, then in the original's order
+Outcome = Outputs | SurgeryError
+
+
+@dataclass
+class Side:
+    """One model of the two. `clears` says that its variable tensors are zeroed before each run."""
+
+    subject: Subject
+    entries: Sequence[Entry]
+    pinned: Mapping[str, Array]
+    limits: Limits
+    clears: bool = False
+    carried: Sequence[Carried] = ()
+
+
+class Runner:
+    """`run` gives an error for a trial whose inputs are refused, and raises if the model cannot be run at all."""
+
+    title: str
+
+    def __init__(self, side: Side) -> None:
+        self.side = side
+        self._outcomes: dict[Trial, Outcome] = {}
+
+    def run(self, trials: Sequence[Trial]) -> list[Outcome]:
+        missing = [trial for trial in trials if trial not in self._outcomes]
+        if missing:
+            self._outcomes.update(zip(missing, self._run(missing)))
+        return [self._outcomes[trial] for trial in trials]
+
+    def prefetch(self, trials: Sequence[Trial]) -> None:
+        """Begin on trials that will probably be asked for, if that can be done in the background."""
+
+    def _run(self, trials: Sequence[Trial]) -> Sequence[Outcome]:
+        raise NotImplementedError
+
+    def _feeds(self, trial: Trial) -> Iterator[tuple[Entry, list[Array | int]]]:
+        """Each run's inputs in this model's order. A number stands for that output of the run before."""
+        previous = None
+        for run in trial.runs:
+            entry = self.side.entries[run.entry]
+            yield entry, [
+                (source.output if previous is entry else source.initial)
+                if isinstance(source, Feedback)
+                else run.inputs[source]
+                for source in entry.sources
+            ]  # fmt: skip
+            previous = entry
+
+
+class Evaluated(Runner):
+    title = EVALUATOR
+
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        self.evaluator = Evaluator(side.subject.model, side.limits, side.pinned)
+
+    def _run(self, trials: Sequence[Trial]) -> Sequence[Outcome]:
+        return [self.outcome(trial) for trial in trials]
+
+    def outcome(self, trial: Trial) -> Outcome:
+        """Run a trial anew."""
+        self.evaluator.reset()
+        outputs: Outputs = []
+        results: list[Array] = []
+        for entry, feeds in self._feeds(trial):
+            if self.side.clears:
+                self.evaluator.variable_tensors.clear()
+            inputs = [results[feed] if isinstance(feed, int) else feed for feed in feeds]
+            try:
+                results = self.evaluator.run(inputs, entry.index)
+            except CannotEvaluate:
+                raise
+            except EvaluationError as error:
+                return error
+            outputs.append([results[place] for place in entry.picks])
+        return outputs
+
+
+class Real(Runner):
+    def __init__(self, side: Side, runtime: str, workers: Workers, model: Path | bytes) -> None:
+        super().__init__(side)
+        self.runtime, self.title = runtime, RUNTIMES[runtime].title
+        self._worker, self._model = workers[runtime], model
+        self._begun: Sequence[Trial] = ()
+
+    def prefetch(self, trials: Sequence[Trial]) -> None:
+        self._submit(trials)
+        self._begun = trials
+
+    def _run(self, trials: Sequence[Trial]) -> Sequence[Outcome]:
+        begun, self._begun = self._begun, ()
+        if list(begun) != list(trials):
+            self._submit(trials)
+        outcomes: list[Outcome] = []
+        for trial, results in zip(trials, self._worker.collect()):
+            if isinstance(results, RuntimeFailure):
+                outcomes.append(results)
+            else:
+                picks = [self.side.entries[run.entry].picks for run in trial.runs]
+                outcomes.append([[arrays[place] for place in places] for arrays, places in zip(results, picks)])
+        return outcomes
+
+    def _submit(self, trials: Sequence[Trial]) -> None:
+        series = [[self._call(entry, feeds) for entry, feeds in self._feeds(trial)] for trial in trials]
+        self._worker.submit(self._model, series, self.side.subject.has_state)
+
+    def _call(self, entry: Entry, feeds: list[Array | int]) -> Call:
+        if entry.index and entry.signature:
+            keys = [[names[-1] for names in side] for side in (entry.input_names, entry.output_names)]
+            return Call(feeds, keys[0], keys[1], entry.signature.key, self.side.clears)
+        return Call(
+            feeds, [value.label for value in entry.graph.inputs], entry.graph.output_names, None, self.side.clears
+        )
+
+
+def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
+    """The installed runtime that should be able to run these entry points of a side, if there is one."""
+    subject, chosen = side.subject, [side.entries[entry] for entry in entries]
+    inputs = [names for entry in side.entries for names in entry.input_names]
+    pins_inside = any(
+        all(pinned_value(names, {name: value}) is None for names in inputs) for name, value in side.pinned.items()
+    )
+    others = [entry for entry in chosen if entry.index]
+    format = subject.model.format
+    if subject.has_flex_ops or pins_inside or any(format != "tflite" or not entry.signature for entry in others):
+        return None
+    for runtime in (subject.runtime, _DEFAULT_RUNTIMES[format]):
+        takes_format = runtime in RUNTIMES and RUNTIMES[runtime].format == format
+        if takes_format and not (others and runtime == "tflite-micro") and is_installed(runtime):
+            return runtime
+    return None
+
+
+def runners(side: Side, entries: Sequence[int], workers: Workers, evaluated: Evaluated) -> Iterator[Runner]:
+    """The ways to run a side, best first."""
+    subject, runtime = side.subject, real_runtime(side, entries)
+    if runtime and subject.path and (runtime != "tensorflow" or subject.prefers_tensorflow):
+        yield Real(side, runtime, workers, subject.path)
+        runtime = None
+    yield evaluated
+    if runtime and (model := subject.path or _serialized(side)):
+        yield Real(side, runtime, workers, model)
+
+
+def _serialized(side: Side) -> bytes | None:
+    from .. import formats
+
+    try:
+        return b"".join(formats.serialize(side.subject.model, side.subject.model.format, side.limits))
+    except SurgeryError:
+        return None

@@ -1,0 +1,157 @@
+"""Holds one runner's outputs against another's, trial by trial."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import SurgeryError
+from ..ir import Array
+from .conditioning import instability
+from .measure import Difference, Tolerance, difference
+from .runners import Evaluated, Outputs, Runner, Trial
+from .verdict import OutputReport
+
+_NOISE_MARGIN = 3
+_TIES_SHARE = 0.01
+
+
+class Fault(NamedTuple):
+    """`trial` ends with the run that shows it, in the original's output `place`."""
+
+    trial: Trial
+    place: int
+    description: str
+
+
+class Score:
+    """`counted` are the trials that agree, `set_aside` those on which the original is too unstable to tell.
+
+    `references` are the evaluator's view of both models, which settles doubts.
+    """
+
+    def __init__(
+        self, before: Runner, after: Runner, references: tuple[Evaluated, Evaluated], tolerance: Tolerance, coarse: bool
+    ) -> None:
+        self.before, self.after, self.tolerance = before, after, tolerance
+        self._references, self._coarse = references, coarse
+        self.counted: list[Trial] = []
+        self.set_aside: list[Trial] = []
+        self.faults: list[Fault] = []
+        self.reports: dict[tuple[int, int], OutputReport] = {}
+        self.warnings: list[str] = []
+
+    @property
+    def error(self) -> float:
+        return max((report.error for report in self.reports.values()), default=0.0)
+
+    def add(self, trials: Sequence[Trial], stop_at_fault: bool = True) -> None:
+        """Score trials. One whose inputs the original refuses is skipped."""
+        taken = [(trial, want) for trial, want in zip(trials, self.before.run(trials)) if isinstance(want, list)]
+        for (trial, want), got in zip(taken, self.after.run([trial for trial, _ in taken])):
+            if isinstance(got, SurgeryError):
+                self.faults.append(Fault(trial, 0, f"{self.after.title} cannot run the result: {got}"))
+            else:
+                self._score(trial, want, got)
+            if self.faults and stop_at_fault:
+                return
+
+    def _score(self, trial: Trial, wanted: Outputs, actual: Outputs) -> None:
+        found = {
+            (number, place): difference(want, got, output, self.tolerance)
+            for number, run in enumerate(trial.runs)
+            for place, (want, got, output) in enumerate(
+                zip(wanted[number], actual[number], self.before.side.entries[run.entry].graph.outputs)
+            )
+        }
+        failing = [key for key, gap in found.items() if not gap.passes]
+        for number, place in failing:
+            found[number, place] = self._without_nan_handling(trial, number, place, wanted, found[number, place])
+        failing = [key for key in failing if not found[key].passes]
+        unstable = False
+        if failing and (noise := self._instability(trial)):
+            for number, place in failing:
+                gap, spread = found[number, place], noise[number][place]
+                if _is_explained(gap, spread, self._coarse):
+                    beyond = gap.gaps > gap.allowed
+                    unstable |= beyond.mean() > _TIES_SHARE
+                    found[number, place] = gap._replace(gaps=np.where(beyond, 0, gap.gaps), fault="")
+            if all(found[key].passes for key in failing):
+                if unstable:
+                    self.set_aside.append(trial)
+                    return
+                self._warn("a few elements were left out, where rounding alone tips the original one way or the other")
+        for (number, place), gap in found.items():
+            self._record(trial, number, place, gap, wanted[number][place])
+        if all(gap.passes for gap in found.values()):
+            self.counted.append(trial)
+
+    def _instability(self, trial: Trial) -> Outputs | None:
+        """The evaluator can nudge every step, but it does not round as a runtime's coarse kernels do."""
+        noise = None if self._coarse else instability(self._references[0], trial, False)
+        return noise or instability(self.before, trial, self._coarse)
+
+    def _without_nan_handling(
+        self, trial: Trial, number: int, place: int, wanted: Outputs, gap: Difference
+    ) -> Difference:
+        """Runtimes differ on max(NaN, 0). That is not the repair's doing if the evaluator sees NaN in both models."""
+        if gap.fault or self.before.title == self.after.title or not np.isinf(gap.gaps).any():
+            return gap
+        try:
+            first, second = (reference.run([trial])[0] for reference in self._references)
+        except SurgeryError:
+            return gap
+        if not isinstance(first, list) or not isinstance(second, list):
+            return gap
+        arrays = first[number][place], second[number][place]
+        if any(array.shape != gap.gaps.shape for array in arrays):
+            return gap
+        undefined = np.isnan(arrays[0]) & np.isnan(arrays[1])
+        if undefined.any():
+            self._warn(f"{self.before.title} and {self.after.title} treat NaN differently; such elements were left out")
+        return gap._replace(gaps=np.where(undefined, 0, gap.gaps))
+
+    def _record(self, trial: Trial, number: int, place: int, gap: Difference, want: Array) -> None:
+        index = trial.runs[number].entry
+        entry = self.before.side.entries[index]
+        name = entry.graph.output_names[place]
+        signature = entry.signature.key if entry.signature else None
+        report = self.reports.setdefault((index, place), OutputReport(name, signature))
+        error, allowed = gap.largest / gap.scale, gap.allowed / gap.scale
+        if error >= report.error:
+            report.error, report.tolerance = error, allowed
+        is_integer = want.dtype.kind in "iu" and not gap.fault
+        if is_integer:
+            report.steps = max(report.steps or 0, int(gap.largest))
+        if gap.passes:
+            return
+        report.passed = False
+        if gap.fault:
+            what = gap.fault
+        elif np.isinf(gap.largest):
+            what = "differs in where it is NaN or infinite"
+        elif is_integer:
+            what = f"is off by {gap.largest:.0f}, where {int(gap.allowed)} is allowed"
+        elif want.dtype.kind in "fc":
+            what = f"is off by {error:.2g} of its largest value, where {allowed:.2g} is allowed"
+        else:
+            what = f"differs in {np.count_nonzero(gap.gaps)} of {gap.gaps.size} elements"
+        when = f"in run {number + 1} on" if number else "on"
+        shown = Trial(trial.runs[: number + 1], trial.description)
+        self.faults.append(Fault(shown, place, f"the output '{name}' {what} ({when} {trial.description})"))
+
+    def _warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
+
+
+def _is_explained(gap: Difference, spread: Array, coarse: bool) -> bool:
+    """Whether the original moves about as far by itself. A few probes say little of one element amid general noise."""
+    if gap.fault:
+        return bool(spread.ndim == 0 and np.isinf(spread))
+    if spread.shape != gap.gaps.shape:
+        return True
+    general = np.quantile(spread, 0.5 if not coarse else 0.9, method="lower")
+    return bool((gap.gaps <= gap.allowed + _NOISE_MARGIN * np.maximum(spread, general)).all())

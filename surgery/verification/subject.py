@@ -1,0 +1,135 @@
+"""One of the two models, and what its structure says about how to compare it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ..ir import CONST, INPUT, Effect, Graph, Model, Node, Value
+
+_HALF = ("float16", "bfloat16")
+_READS_NO_ELEMENT = ("shape", "shapen", "size", "rank", "zeroslike", "oneslike")
+_SQUASHING = ("softmax", "sigmoid", "logistic", "tanh")
+
+
+def family(node: Node) -> str:
+    """An op's name without dialect, version, case and underscores: "tfl.GATHER_ND" and "tf.GatherNd" are one."""
+    return node.op.rpartition(".")[2].replace("_", "").lower().removesuffix("v2").removesuffix("v3")
+
+
+def called_graphs(node: Node, model: Model) -> list[Graph]:
+    """The graphs that a node holds or names."""
+    if node.graphs or not model.functions:
+        return list(node.graphs)
+    names = [node.attrs.get(key) for key in ("f", "cond", "body", "then_branch", "else_branch")]
+    names += [*node.attrs.get("branches", ()), node.op.removeprefix("tf.")]
+    return [model.functions[name] for name in names if isinstance(name, str) and name in model.functions]
+
+
+def reached_by_data(graph: Graph, sources: Iterable[Value]) -> set[Node]:
+    """The nodes whose results may change with the elements of `sources`, as opposed to their shapes."""
+    reached = {value.node for value in sources}
+    pending = list(reached)
+    while pending:
+        for user in graph.successors(pending.pop()):
+            if user not in reached and family(user) not in _READS_NO_ELEMENT:
+                reached.add(user)
+                pending.append(user)
+    return reached
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A bound model. `path` is a file that holds exactly this model, so that a real runtime may run it.
+
+    `runtime` is the one to prefer, and must take the file. TensorFlow is slow to load, so it runs only what the
+    evaluator cannot, unless `prefers_tensorflow`.
+    """
+
+    model: Model
+    path: Path | None = None
+    runtime: str = ""
+    prefers_tensorflow: bool = False
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Every node that may run, in nested graphs and functions too."""
+        return list(self._walk())
+
+    @cached_property
+    def ops(self) -> set[str]:
+        return {node.op for node in self.nodes}
+
+    @cached_property
+    def has_state(self) -> bool:
+        writes = ("tf.Assign", "tfl.ASSIGN", "state.write", "tfl.VARIABLE_TENSOR")
+        return any(op.startswith(writes) for op in self.ops) or any(n.effect == Effect.WRITES for n in self.nodes)
+
+    @property
+    def variable_tensors(self) -> int:
+        return sum(node.op == "tfl.VARIABLE_TENSOR" for node in self.nodes)
+
+    @property
+    def has_flex_ops(self) -> bool:
+        return self.model.format == "tflite" and any(op.startswith("tf.") for op in self.ops)
+
+    @property
+    def has_foreign_ops(self) -> bool:
+        """Whether it has ops that a stock runtime of its format is not expected to know."""
+        if self.model.format == "tflite":
+            return self.has_flex_ops or any(op.startswith("custom.") for op in self.ops)
+        return self.model.format == "onnx" and any("." in op and not _is_standard_onnx(op) for op in self.ops)
+
+    @property
+    def can_saturate(self) -> bool:
+        return any(family(node) in _SQUASHING for node in {node.op: node for node in self.nodes}.values())
+
+    @cached_property
+    def is_heavy(self) -> bool:
+        """Whether one run costs enough that there should be as few as can be."""
+        weights = sum(node.output.type.nbytes or 0 for node in self.nodes if node.op == CONST)
+        weights += sum(variable.type.nbytes or 0 for variable in self.model.variables.values())
+        return weights > 16 << 20 or len(self.nodes) > 5000
+
+    @cached_property
+    def _coarse_values(self) -> list[Value]:
+        """Quantized and half-precision tensors that are computed with, not just converted to float."""
+        values = (value for node in self.nodes for value in node.outputs if value.type.quant or value.dtype in _HALF)
+        return [v for v in values if any(family(user) not in ("dequantize", "cast") for user, _ in v.uses) or (
+            v.node.op not in (CONST, INPUT))]  # fmt: skip
+
+    @property
+    def rounds_coarsely(self) -> bool:
+        """Whether it has hybrid, float16 or integer kernels, whose rounding differs from runtime to runtime."""
+        return bool(self._coarse_values) or any("quantize" in op.lower() and op[:4] != "tfl." for op in self.ops)
+
+    @property
+    def has_coarse_activations(self) -> bool:
+        """Whether even the evaluator, which runs hybrid kernels in float, rounds coarsely between its nodes."""
+        computed = [value for value in self._coarse_values if value.const is None]
+        graphs = {value.node.graph for value in computed if value.node.graph}
+        live = {node for graph in graphs for node in reached_by_data(graph, graph.inputs)}
+        return any(value.node in live for value in computed)
+
+    @property
+    def weight_grids(self) -> set[float | str]:
+        """The scales and half-precision types of its constants. A new one means that weights were rounded anew."""
+        types = [node.output.type for node in self.nodes if node.op == CONST]
+        scales = {scale for type in types if type.quant for scale in type.quant.scale}
+        return {*scales, *(type.dtype for type in types if type.dtype in _HALF)}
+
+    def _walk(self) -> Iterator[Node]:
+        pending = list(self.model.graphs)
+        seen = set(pending)
+        while pending:
+            for node in pending.pop().nodes:
+                yield node
+                fresh = [graph for graph in called_graphs(node, self.model) if graph not in seen]
+                seen.update(fresh)
+                pending += fresh
+
+
+def _is_standard_onnx(op: str) -> bool:
+    return op.startswith("onnx.") and op.count(".") == 1 and ":" not in op

@@ -1,0 +1,130 @@
+"""Chooses the runs: sizes and values that the original takes, and enough of them to show what a repair could break."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..errors import SurgeryError
+from ..ir import Array
+from . import data
+from .runners import Run, Runner, Trial
+from .samples import INTEGER_RANGES, OTHER_STYLES, STANDARD, WIDE, Sampler, Style
+from .sizes import Shapes, candidate_shapes, other_shapes
+
+_ATTEMPTS = 150
+_HEAVY_INPUT = 100_000  # elements
+_STATEFUL_RUNS = 6
+
+
+class Trials:
+    """A source of trials. `first` raises, with the original's objection, if it takes none."""
+
+    is_given = False
+
+    def first(self, original: Runner, other: Runner | None) -> list[Trial]:
+        """Trials that the original takes. `other` may begin on them meanwhile."""
+        raise NotImplementedError
+
+    def further(self) -> Iterator[Trial]:
+        """Trials with other values, for when the first prove too little."""
+        return iter(())
+
+
+class GivenTrials(Trials):
+    is_given = True
+
+    def __init__(
+        self, runs: Sequence[Mapping[str, Array]], entry: int, sampler: Sampler, original: Runner, has_state: bool
+    ) -> None:
+        feeds = data.feeds(runs, original.side.entries[entry], sampler.types, original.side.pinned)
+        feeds *= 2 if has_state and len(feeds) == 1 else 1
+        self._trial = Trial([Run(entry, inputs) for inputs in feeds], "the given data")
+
+    def first(self, original: Runner, other: Runner | None) -> list[Trial]:
+        if other:
+            other.prefetch([self._trial])
+        (outcome,) = original.run([self._trial])
+        if isinstance(outcome, SurgeryError):
+            raise outcome
+        return [self._trial]
+
+
+class MadeUpTrials(Trials):
+    """With several `samplers`, each trial runs their entry points in turn, so that state they share shows."""
+
+    def __init__(self, samplers: Mapping[int, Sampler], has_state: bool, is_heavy: bool) -> None:
+        self._samplers, self._has_state, self._is_heavy = samplers, has_state, is_heavy
+        self._shapes: dict[int, Shapes] = {}
+        self._integers: dict[int, tuple[int, int] | None] = {}
+
+    def first(self, original: Runner, other: Runner | None) -> list[Trial]:
+        self._shapes = {entry: next(candidate_shapes(s.types, s.hints)) for entry, s in self._samplers.items()}
+        self._integers = dict.fromkeys(self._samplers)
+        trials = self._round()
+        if other:
+            other.prefetch(trials)
+        if not self._takes(original, trials[0], trials):
+            for entry in self._samplers:
+                self._search(original, entry)
+            trials = self._round()
+        outcomes = original.run(trials)
+        taken = [trial for trial, outcome in zip(trials, outcomes) if isinstance(outcome, list)]
+        if self._variations() and trials[-1] not in taken:
+            others = (self._trial(STANDARD, 1, shapes) for shapes in self._variations()[1:])
+            taken += itertools.islice((trial for trial in others if self._takes(original, trial)), 1)
+        taken = taken or list(itertools.islice((t for t in self.further() if self._takes(original, t)), 1))
+        if not taken:
+            raise next(outcome for outcome in outcomes if isinstance(outcome, SurgeryError))
+        return taken
+
+    def further(self) -> Iterator[Trial]:
+        styles = OTHER_STYLES[:2] if self._is_heavy else OTHER_STYLES
+        return (self._trial(style, _STATEFUL_RUNS if self._has_state else 2) for style in styles)
+
+    def _round(self) -> list[Trial]:
+        elements = sum(math.prod(shape) for shapes in self._shapes.values() for shape in shapes)
+        is_light = not self._is_heavy and elements < _HEAVY_INPUT
+        variations = self._variations()[:1]
+        count = 2 if is_light or not variations else 1
+        if self._has_state:
+            count = _STATEFUL_RUNS if is_light else 3
+        trials = [self._trial(STANDARD, count), *([self._trial(WIDE, 1)] if is_light else [])]
+        return trials + [self._trial(STANDARD, 2 if self._has_state else 1, shapes) for shapes in variations]
+
+    def _variations(self) -> list[dict[int, Shapes]]:
+        batch = 2 if self._is_heavy else 3
+        return [
+            self._shapes | {entry: shapes}
+            for entry, sampler in self._samplers.items()
+            for shapes in other_shapes(sampler.types, self._shapes[entry], batch)
+        ]
+
+    def _trial(self, style: Style, count: int, shapes: Mapping[int, Shapes] | None = None) -> Trial:
+        chosen = shapes or self._shapes
+        runs = [
+            Run(entry, self._samplers[entry].draw(own, style, self._integers[entry]))
+            for _ in range(count)
+            for entry, own in chosen.items()
+        ]
+        sizes = ", ".join(str(list(shape)) for own in chosen.values() for shape in own)
+        return Trial(runs, f"{style.description} of shape {sizes}" if sizes else "a run without inputs")
+
+    def _search(self, original: Runner, entry: int) -> None:
+        """Look for sizes and integers that an entry point takes. The first guess stays if there are none."""
+        sampler, guess = self._samplers[entry], self._shapes[entry]
+        ranges = INTEGER_RANGES if sampler.has_integers else INTEGER_RANGES[:1]
+        attempts = ((shapes, own) for shapes in candidate_shapes(sampler.types, sampler.hints) for own in ranges)
+        for shapes, self._integers[entry] in itertools.islice(attempts, _ATTEMPTS):
+            # An integer range may pass once by luck.
+            if self._takes(original, self._trial(STANDARD, 4 if len(ranges) > 1 else 1, {entry: shapes})):
+                self._shapes[entry] = shapes
+                return
+        self._shapes[entry], self._integers[entry] = guess, None
+
+    def _takes(self, original: Runner, trial: Trial, among: Sequence[Trial] = ()) -> bool:
+        """An output that is empty at a guessed size means that the input is too small."""
+        outcome = original.run([trial, *among[1:]])[0]
+        is_guess = not all(type.is_static for sampler in self._samplers.values() for type in sampler.types)
+        return isinstance(outcome, list) and not (is_guess and all(array.size == 0 for array in outcome[0]))
