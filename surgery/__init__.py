@@ -5,7 +5,8 @@ surgery.fix("model.tflite", "fixed.tflite", target="tflite-micro")
 """
 
 from . import ops as ops  # names the modules that describe each dialect
-from .api import fix, load, save, verify
+from .api import check, fix, load, save, verify
+from .checking import Findings
 from .errors import (
     Blocker,
     Decline,
@@ -24,7 +25,7 @@ from .results import Repaired
 from .rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, rule
 
 __all__ = [
-    "Blocker", "Builder", "Context", "Decline", "Graph", "LimitError", "Limits", "MissingExtra", "Model", "ModelError",
+    "Blocker", "Builder", "Context", "Decline", "Findings", "Graph", "LimitError", "Limits", "MissingExtra", "Model", "ModelError",
     "Node", "PassError", "Phase", "Refusal", "Repaired", "RuleBuilder", "Runs", "SurgeryError", "Type", "UsageError",
-    "Value", "VerificationError", "fix", "graph_pass", "load", "rule", "save", "verify",
+    "Value", "VerificationError", "check", "fix", "graph_pass", "load", "rule", "save", "verify",
 ]  # fmt: skip

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import formats, job
+from .checking import Findings, find_blockers
 from .errors import UsageError
-from .fixing import VERIFY_MODES, Checking, Progress, collector_paused, run_fix
+from .fixing import VERIFY_MODES, Checking, Progress, run_fix
+from .formats.loading import collector_paused
 from .ir import Model
 from .limits import Limits
 from .results import Repaired
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 PathName = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int | None]]
+
+# As the `output` of `fix`: the name that the command line would choose, in the current folder.
+DEFAULT_OUTPUT = Path("NAME.fixed.EXT")
 
 
 def load(source: Any, *, checkpoint: PathName | None = None, limits: Limits | None = None) -> Model:
@@ -76,17 +81,40 @@ def fix(
         raise UsageError(f"verify must be one of {', '.join(VERIFY_MODES)}, not {verify!r}")
     _check_tolerance(tolerance)
     limits, report = limits or Limits(), progress or (lambda stage: None)
-    path = None if output is None else Path(output)
+    path = None if output is None or output is DEFAULT_OUTPUT else Path(output)
     if path is not None:
-        _check_output(path, model)
+        job.check_output(path, model)
     chosen = job.resolve_target(target)
     with collector_paused():
         report("reading")
         loaded = load(model, checkpoint=checkpoint, limits=limits)
         format = job.output_format(loaded, chosen, path, format)
+        if output is DEFAULT_OUTPUT:
+            path = Path(f"{loaded.name}.fixed.{format}")
+            job.check_output(path, model)
         bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
         context = job.plan(loaded, format, chosen, passes, bindings, limits)
-        return run_fix(context, format, path, Checking(verify, data, tolerance, _plain_file(model, loaded)), report)
+        return run_fix(context, format, path, Checking(verify, data, tolerance, job.plain_file(model, loaded)), report)
+
+
+def check(
+    model: Any,
+    target: job.TargetChoice | None = None,
+    *,
+    inputs: job.Names = (),
+    outputs: job.Names = (),
+    shapes: Shapes | None = None,
+    values: Mapping[str, Any] | None = None,
+    checkpoint: PathName | None = None,
+    signature: str | None = None,
+    limits: Limits | None = None,
+) -> Findings:
+    """Everything that `target` refuses in a model, each with its repair. The default is the format's own runtime."""
+    limits, chosen = limits or Limits(), job.resolve_target(target)
+    with collector_paused():
+        loaded = load(model, checkpoint=checkpoint, limits=limits)
+        bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
+        return find_blockers(loaded, chosen or job.default_target(loaded.format), bindings, limits)
 
 
 def verify(
@@ -111,32 +139,10 @@ def verify(
     with collector_paused():
         first, second = load(before, checkpoint=checkpoint, limits=limits), load(after, limits=limits)
         bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
-        files = _plain_file(before, first), _plain_file(after, second)
+        files = job.plain_file(before, first), job.plain_file(after, second)
         return compare_files(first, second, files, bindings, data, tolerance, limits)
 
 
 def _check_tolerance(tolerance: float | None) -> None:
     if tolerance is not None and not 0 <= tolerance < float("inf"):
         raise UsageError(f"the tolerance must be a number of zero or more, not {tolerance}")
-
-
-def _check_output(output: Path, source: Any) -> None:
-    if output.is_dir():
-        raise UsageError(f"the output '{output}' is a folder; name a file")
-    if not output.parent.is_dir():
-        raise UsageError(f"cannot write '{output}': there is no folder '{output.parent}'")
-    if isinstance(source, str | os.PathLike) and output.exists():
-        given = Path(source)
-        if any(own.exists() and own.samefile(output) for own in (given, given / "saved_model.pb")):
-            raise UsageError(f"the output '{output}' is the input; name another file with -o")
-
-
-def _plain_file(source: Any, model: Model) -> Path | None:
-    """The file that a runtime could open to get this model, as opposed to an archive or a C array that holds it."""
-    path = source.path if isinstance(source, Repaired) else source
-    if not isinstance(path, str | os.PathLike) or model.format == "pb" or not os.path.isfile(path):
-        return None
-    with open(path, "rb") as file:
-        start = file.read(8)
-    is_plain = start[4:] == b"TFL3" if model.format == "tflite" else start[:1] == b"\x08"
-    return Path(path) if is_plain else None

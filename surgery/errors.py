@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .verification import Verdict
 
 
 class SurgeryError(Exception):
     """The base of every error. Its message names the cause and, where there is one, the remedy."""
 
     exit_status = 2
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `--json` prints for a failure."""
+        return {"error": str(self)}
 
 
 class ModelError(SurgeryError):
@@ -62,11 +70,21 @@ class Refusal(SurgeryError):
         super().__init__("\n  ".join([headline, *map(str, blockers)]))
         self.blockers = list(blockers)
 
+    def as_dict(self) -> dict[str, Any]:
+        return {**super().as_dict(), "blockers": [asdict(blocker) for blocker in self.blockers]}
+
 
 class VerificationError(SurgeryError):
     """The numbers differ, or verification was required and could not be done."""
 
     exit_status = 1
+
+    def __init__(self, message: str, verdict: Verdict | None = None) -> None:
+        super().__init__(message)
+        self.verdict = verdict
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**super().as_dict(), "verification": self.verdict and self.verdict.as_dict()}
 
 
 class Decline(SurgeryError):

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import gc
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import formats, pipeline
-from .errors import Refusal, VerificationError
-from .ir import Model, infer_graph
-from .plugins import installed_passes
+from .errors import Refusal, SurgeryError, UsageError, VerificationError
+from .ir import Model
 from .refusals import refusal, unrepaired_blockers
 from .results import Repaired, count_ops
 from .rewrite import Bindings, Context
 
 if TYPE_CHECKING:
-    from .verification import Verdict
+    from .verification import Verdict, Witness
 
 VERIFY_MODES = ("auto", "require", "off")
 Progress = Callable[[str], None]
@@ -35,22 +33,10 @@ class Checking:
     original: Path | None = None
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A graph is many small objects that all stay alive, so scanning them for garbage only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def run_fix(context: Context, format: str, output: Path | None, checking: Checking, progress: Progress) -> Repaired:
     """Repair `context.model` in place and write it. Nothing is left at `output` unless all goes well."""
     model = context.model
-    size_before, ops_before = model.file_size, count_ops(model)
+    size_before, ops_before = model.file_size, count_ops(model, model.format)
     reference = None
     if context.passes:
         progress("repairing")
@@ -65,27 +51,22 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
         verdict = None
         if checking.mode != "off":
             progress("verifying")
-            verdict = _verify(context, reference or bound(model.copy(), context), path, checking)
-        size_after = path.stat().st_size
-        contents = None if output else path.read_bytes()
-    target = context.target.name if context.cleanup else None
-    changes = list(context.changes.values())
-    return Repaired(
-        format, target, output, size_before, size_after, ops_before, count_ops(model), changes, context.notes, verdict,
-        contents, context.limits,
-    )  # fmt: skip
-
-
-def bound(model: Model, job: Context, bindings: Bindings | None = None) -> Model:
-    """`model` with its outputs chosen and any flags applied, but not repaired."""
-    from .targets import format_target
-
-    target = format_target(model.format, keeps_flex=True)
-    context = Context(
-        model, target, installed_passes(), cleanup=False, bindings=bindings or Bindings(), limits=job.limits
-    )
-    pipeline.bind(context)
-    return model
+            verdict = _verify(context, reference, path, checking)
+        return Repaired(
+            format=format,
+            target=context.target.name if context.cleanup else None,
+            path=output,
+            size_before=size_before,
+            size_after=path.stat().st_size,
+            ops_before=ops_before,
+            ops_after=count_ops(model, format),
+            changes=list(context.changes.values()),
+            notes=context.notes,
+            state=context.carried,
+            verdict=verdict,
+            _contents=None if output else path.read_bytes(),
+            _limits=context.limits,
+        )
 
 
 @contextmanager
@@ -98,39 +79,62 @@ def _staging(output: Path | None, format: str) -> Iterator[Path]:
             yield Path(folder) / f"model.{format}"
 
 
-def _read_back(context: Context, reference: Model, path: Path) -> Model:
+def _verify(context: Context, reference: Model | None, path: Path, checking: Checking) -> Verdict:
+    verdict = _compare(context, reference, path, checking)
+    if verdict.status == "mismatch":
+        culprit = _blame(context, reference, verdict.witness) if reference and verdict.witness else ""
+        raise VerificationError(f"mismatch: {verdict.reason}.{culprit} No file was written.", verdict)
+    if verdict.status != "verified" and checking.mode == "require":
+        raise VerificationError(f"not verified: {verdict.reason}. No file was written (--verify require).", verdict)
+    return verdict
+
+
+def _compare(context: Context, reference: Model | None, path: Path, checking: Checking) -> Verdict:
+    from .comparing import bind_as_it_is, same_outputs
+    from .verification import Subject, Verdict, compare
+
+    if reference is None:
+        try:
+            reference = bind_as_it_is(context.model.copy(), Bindings(), context.limits).model
+        except UsageError as error:
+            return Verdict("not verified", str(error))
     written = formats.load(path, limits=context.limits)
     if written.format == "pb":
-        labels = {value.label for node in written.graph.nodes for value in node.outputs}
-        names = [name.removesuffix(":0") for name in reference.graph.output_names]
-        bound(written, context, Bindings(outputs=tuple(names) if labels.issuperset(names) else ()))
-    if context.cleanup and written.format == "tflite":
-        # Op versions and stored shapes are the writer's doing, so only the file itself can vouch for them.
-        for graph in written.graphs:
-            infer_graph(graph)
-        reread = replace(context, model=written)
-        if failures := pipeline.refused_nodes(reread):
-            raise Refusal(
-                f"{context.target.name} would refuse the file as written.", unrepaired_blockers(reread, failures)
-            )
-    return written
-
-
-def _verify(context: Context, reference: Model, path: Path, checking: Checking) -> Verdict:
-    from .verification import Subject, compare
-
-    is_whole = context.bindings == Bindings()
-    verdict = compare(
-        Subject(reference, checking.original if is_whole else None),
-        Subject(_read_back(context, reference, path), path, context.target.runtime),
-        pinned=context.pinned,
+        bind_as_it_is(written, Bindings(outputs=same_outputs(written, reference.graph.output_names)), context.limits)
+    elif written.format == "tflite" and context.cleanup:
+        _check_as_written(replace(context, model=written))
+    starts = {state.input: state.initial for state in context.carried if state.initial is not None}
+    return compare(
+        Subject(reference, checking.original if context.bindings == Bindings() else None),
+        Subject(written, path, context.target.runtime),
+        pinned={**context.pinned, **starts},
         data=checking.data,
         tolerance=checking.tolerance,
         inexact=any(note.kind == "inexact" for note in context.notes),
         limits=context.limits,
     )
-    if verdict.status == "mismatch":
-        raise VerificationError(f"mismatch: {verdict.reason}\nNo file was written.")
-    if verdict.status != "verified" and checking.mode == "require":
-        raise VerificationError(f"not verified: {verdict.reason}\nNo file was written, because of --verify require.")
-    return verdict
+
+
+def _check_as_written(context: Context) -> None:
+    """Op versions and stored shapes are the writer's doing, so only the file itself can vouch for them."""
+    if failures := pipeline.refused_nodes(context):
+        headline = f"{context.target.name} would refuse the file as it was written."
+        raise Refusal(headline, unrepaired_blockers(context, failures))
+
+
+class _Culprit(SurgeryError):
+    """Ends the second repair at the first step that changes the numbers."""
+
+
+def _blame(first: Context, reference: Model, witness: Witness) -> str:
+    """Repair again, and after each step try the inputs that showed the mismatch."""
+
+    def observe(names: Sequence[str], model: Model) -> None:
+        if witness.shows_fault_in(model):
+            raise _Culprit(f" The pass that caused it: {' or '.join(names)}.")
+
+    try:
+        pipeline.repair(replace(first, model=reference.copy(), observer=observe, changes={}, repairs={}, carried=[]))
+    except _Culprit as culprit:
+        return str(culprit)
+    return " No pass caused it: the file as written, or the runtime, is at fault."

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import targets
 from .errors import UsageError, did_you_mean
+from .formats import FORMATS
 from .ir import Model
 from .limits import Limits
 from .plugins import check_pass_names, installed_passes
+from .results import Repaired
 from .rewrite import Bindings, Context, Pass
-from .targets import Target
+from .targets import Target, format_target, load_target
 
-FORMATS = ("tflite", "pb", "onnx")
 NO_PASSES = "none"
 
 Names = str | Iterable[str]
@@ -49,7 +49,7 @@ def make_bindings(
 
 
 def resolve_target(target: TargetChoice | None) -> Target | None:
-    return target if target is None or isinstance(target, Target) else targets.load_target(os.fspath(target))
+    return target if target is None or isinstance(target, Target) else load_target(os.fspath(target))
 
 
 def output_format(model: Model, target: Target | None, path: Path | None, given: str | None = None) -> str:
@@ -67,6 +67,32 @@ def output_format(model: Model, target: Target | None, path: Path | None, given:
     return chosen or (target.format if target else model.format)
 
 
+def check_output(output: Path, source: Any) -> None:
+    if output.is_dir():
+        raise UsageError(f"the output '{output}' is a folder; name a file")
+    if not output.parent.is_dir():
+        raise UsageError(f"cannot write '{output}': there is no folder '{output.parent}'")
+    if isinstance(source, str | os.PathLike) and output.exists():
+        given = Path(source)
+        if any(own.exists() and own.samefile(output) for own in (given, given / "saved_model.pb")):
+            raise UsageError(f"the output '{output}' is the input; name another file with -o")
+
+
+def plain_file(source: Any, model: Model) -> Path | None:
+    """The file that a runtime could open to get this model, as opposed to an archive or a C array that holds it."""
+    path = source.path if isinstance(source, Repaired) else source
+    if not isinstance(path, str | os.PathLike) or model.format == "pb" or not os.path.isfile(path):
+        return None
+    with open(path, "rb") as file:
+        start = file.read(8)
+    is_plain = start[4:] == b"TFL3" if model.format == "tflite" else start[:1] == b"\x08"
+    return Path(path) if is_plain else None
+
+
+def default_target(format: str) -> Target:
+    return format_target(format) if format == "pb" else load_target(format)
+
+
 def plan(
     model: Model, format: str, target: Target | None, passes: PassChoice | None, bindings: Bindings, limits: Limits
 ) -> Context:
@@ -80,11 +106,11 @@ def plan(
     check_pass_names(names - {NO_PASSES}, available)
     converts = format != model.format
     if target is None and not names:
-        target, names = (None, set(_DEFAULT_PB_PASSES)) if format == "pb" else (targets.load_target(format), names)
+        target, names = (None, set(_DEFAULT_PB_PASSES)) if format == "pb" else (load_target(format), names)
     cleanup = target is not None or converts
     if target is None:
         lowers = format == "tflite" and (converts or "flex-to-builtin" in names)
-        target = targets.load_target(format) if lowers else targets.format_target(format, keeps_flex=format == "tflite")
+        target = load_target(format) if lowers else format_target(format, keeps_flex=format == "tflite")
     if names == {NO_PASSES} and not cleanup and bindings == Bindings():
         available = []
     return Context(model, target, available, frozenset(names - {NO_PASSES}), cleanup, bindings, limits)

@@ -19,6 +19,11 @@ def bind(context: Context) -> None:
     _run_phase(context, Phase.BIND)
 
 
+def freeze(context: Context) -> None:
+    """Run only as far as it takes to find the training flags, which end up in `context.pinned`."""
+    _run_phase(context, Phase.FREEZE)
+
+
 def repair(context: Context) -> list[Failure]:
     """Run every later phase on the bound `context.model`, in place. Returns the nodes that the target still refuses."""
     for phase in (Phase.FREEZE, Phase.BRANCHES, Phase.STRUCTURE):

@@ -36,6 +36,7 @@ def unrepaired_blockers(context: Context, failures: Sequence[Failure]) -> list[B
         first = group[0]
         became = "" if display_op(op) in display_op(source_op) else f"it needs {display_op(op)}: "
         reasons = [reason for reason in first.reasons if reason != objection]
+        reasons[:0] = [text for (_, declined), text in context.declined.items() if declined == op]
         reasons.sort(key=lambda reason: "--" not in reason)  # one that names a flag is the most useful
         reason = became + "; ".join([objection, *reasons[:_REASONS_SHOWN]])
         nodes = tuple(dict.fromkeys(failure.node.source[1] or failure.node.name for failure in group))

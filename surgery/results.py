@@ -12,23 +12,28 @@ from . import formats
 from .errors import MissingExtra, UsageError
 from .ir import CONST, INPUT, NONE, Model
 from .limits import Limits
-from .refusals import display_op
-from .rewrite import Change, Note
+from .rewrite import Carried, Change, Note
+from .targets.op_names import display_name
 
 if TYPE_CHECKING:
     from .verification import Verdict
 
 
-def count_ops(model: Model) -> Counter[str]:
-    """How often each op occurs, under the name that it has in the model's file."""
-    return Counter(display_op(node.op) for node in model.walk() if node.op not in (CONST, INPUT, NONE))
+def count_ops(model: Model, format: str) -> Counter[str]:
+    """How often each op occurs, under the name that it has in a file of that format."""
+    named: Counter[str] = Counter()
+    for op, count in Counter([node.op for node in model.walk()]).items():
+        if op not in (CONST, INPUT, NONE):
+            named[display_name(op, format)] += count
+    return named
 
 
 @dataclass
 class Repaired:
     """A repaired model. Pass it to `save`, `check` or `verify`, or convert it with one of the `to_` methods.
 
-    `path` is where it was written, if an output was named. `verdict` is None if verification was off.
+    `path` is where it was written, if an output was named. `state` is what `state-to-io` made inputs and outputs.
+    `verdict` is None if verification was off.
     """
 
     format: str
@@ -40,9 +45,15 @@ class Repaired:
     ops_after: Counter[str]
     changes: list[Change]
     notes: list[Note]
+    state: list[Carried]
     verdict: Verdict | None
     _contents: bytes | None = field(default=None, repr=False)
     _limits: Limits = field(default_factory=Limits, repr=False)
+
+    @property
+    def repairs(self) -> list[Change]:
+        """The changes that a person would want to read of: not the respelling that every job starts with."""
+        return [change for change in self.changes if change.name != "respell" and (change.removed or change.added)]
 
     def to_bytes(self) -> bytes:
         """The contents of the file."""
@@ -99,6 +110,10 @@ class Repaired:
                 for change in self.changes
             ],
             "notes": [note._asdict() for note in self.notes],
+            "state": [
+                {**item._asdict(), "initial": None if item.initial is None else item.initial.tolist()}
+                for item in self.state
+            ],
             "verification": self.verdict.as_dict() if self.verdict else None,
         }
 

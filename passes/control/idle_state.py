@@ -180,7 +180,7 @@ def account_for_state(model: Model, context: Context) -> None:
         raise Refusal(f"{model.name} cannot be repaired: it lacks the values of its variables.", [blocker])
     if names and context.target.runtime == "tflite-micro":
         context.warn(
-            f"the model keeps state between runs in {len(names)} variable{'s' * (len(names) > 1)}, so the firmware must "
-            "give the interpreter MicroResourceVariables (`surgery embed` writes that); "
+            f"the model keeps state between runs in {len(names)} variable{'s' * (len(names) > 1)}, so the firmware "
+            "must give the interpreter MicroResourceVariables (`surgery embed` writes that); "
             "--passes state-to-io makes the state inputs and outputs instead"
         )

@@ -15,7 +15,7 @@ _DEEPEST = 32
 
 
 class Element(NamedTuple):
-    """`source.flat[position] + offset`, or with `is_size`, `source.shape[position] + offset`; without a source, `offset`."""
+    """`offset`, plus `source.flat[position]` if there is a source, or with `is_size`, `source.shape[position]`."""
 
     source: Value | None
     position: int = 0

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from ..ir import Array, Builder, Model, Node
+from ..ir import CONST, Array, Builder, Model, Node
 from ..ir.inference import FREE_GROWTH
 from ..limits import Limits
 from .changes import Change
@@ -47,8 +47,8 @@ class Context:
     """One job. Without `--target`, `target` accepts whatever the output format can hold, and `cleanup` is off.
 
     `pinned` holds, by tensor name, each input or variable that a pass replaced by a constant of its own choice, so
-    that verification gives the original the same value. `repairs` says which pass took out each node of the user's
-    file, by `Node.source`. `declined` holds, by pass and op, why a pass that the user named left a node alone.
+    that verification gives the original the same value. `repairs` lists, by `Node.source`, the passes that took out
+    each node of the user's file or what it had become. `declined` holds, by pass and op, why a pass that the user named left a node alone.
     `observer` is called after each step that changed something, with the names of the passes that took part.
     """
 
@@ -64,7 +64,7 @@ class Context:
     changes: dict[str, Change] = field(default_factory=dict)
     pinned: dict[str, Array] = field(default_factory=dict)
     carried: list[Carried] = field(default_factory=list)
-    repairs: dict[tuple[str, str], str] = field(default_factory=dict)
+    repairs: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     declined: dict[tuple[str, str], str] = field(default_factory=dict)
     current: str = ""
     revision: int = 0
@@ -81,8 +81,10 @@ class Context:
         if name not in self.changes:
             self.changes[name] = Change(name)
         self.changes[name].note(removed, added)
+        rebuilt = {node.op for node in added}
         for node in removed:
-            self.repairs[node.source] = name
+            if node.op != CONST and node.op not in rebuilt:
+                self.repairs.setdefault(node.source, []).append(name)
 
     def note(self, kind: NoteKind, text: str) -> None:
         if Note(kind, text) not in self.notes:

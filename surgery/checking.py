@@ -1,0 +1,144 @@
+"""Everything that a target refuses in a model as it stands, and what would repair it.
+
+The repairs are found by making them, on a copy, so `check` promises nothing that `fix` cannot do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from . import pipeline
+from .errors import Blocker, LimitError, Refusal, UsageError
+from .ir import CONST, INPUT, NONE, Model, Node, infer_graph
+from .limits import Limits
+from .plugins import installed_passes
+from .refusals import display_op, unrepaired_blockers
+from .rewrite import Bindings, Context, Failure, Legalizer, Note, Phase, Rule
+from .targets import Target, format_target
+
+# Passes that change only how an op is spelt. They convert a file; another pass gets the credit for a repair.
+_TRANSLATIONS = ("respell", "raise-onnx", "flex-to-builtin")
+_FILE_FORMAT = "(file format)"
+
+
+@dataclass
+class Findings:
+    """What `check` found. `blockers` is empty if the target takes the model as it is."""
+
+    target: str
+    blockers: list[Blocker] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def is_repairable(self) -> bool:
+        return all(blocker.repair for blocker in self.blockers)
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `surgery check --json` prints."""
+        return {
+            "target": self.target,
+            "blockers": [{**asdict(blocker), "nodes": list(blocker.nodes)} for blocker in self.blockers],
+            "repairable": self.is_repairable,
+            "notes": [note._asdict() for note in self.notes],
+        }
+
+
+def find_blockers(model: Model, target: Target, bindings: Bindings, limits: Limits) -> Findings:
+    job, unsized = _bind(model, target, bindings, limits)
+    standing = replace(job, model=job.model.copy(), changes={}, repairs={}, notes=[])
+    for graph in standing.model.graphs:
+        infer_graph(graph)
+    refused = _refused(standing)
+    stopped, failures = _try_repair(job)
+    refused += _needless_variables(standing.model, job)
+    blockers = list(_grouped(refused, job, failures, bool(stopped)))
+    if model.format != target.format:
+        reason = f"the model is a .{model.format}, and {target.name} runs .{target.format} files"
+        conversion = "flex-to-builtin" if target.format == "tflite" else "decompose"
+        blockers.insert(0, Blocker(_FILE_FORMAT, (), reason, conversion))
+    if blockers or unsized:
+        blockers += unrepaired_blockers(job, failures)
+    blockers += [*unsized, *stopped]
+    notes = [note for note in job.notes if blockers or note.kind == "assumed" or "state-to-io" in note.text]
+    return Findings(target.name, blockers, notes)
+
+
+def _bind(model: Model, target: Target, bindings: Bindings, limits: Limits) -> tuple[Context, list[Blocker]]:
+    """A size that only this target needs is a blocker; any other fault of the flags is the user's error."""
+    job = Context(model.copy(), target, installed_passes(), bindings=bindings, limits=limits)
+    try:
+        pipeline.bind(job)
+    except UsageError as error:
+        lenient = format_target(model.format, keeps_flex=True)
+        job = Context(model.copy(), lenient, installed_passes(), bindings=bindings, limits=limits)
+        pipeline.bind(job)
+        names = tuple(value.label for value in job.model.graph.inputs if not value.type.is_static)
+        return replace(job, target=target), [Blocker("(input)", names, str(error))]
+    return job, []
+
+
+def _refused(standing: Context) -> list[Failure]:
+    """In a file of another format, an op that converts one for one is no blocker of its own."""
+    refused = pipeline.refused_nodes(standing)
+    if standing.model.format == standing.target.format:
+        return refused
+    rules = [p for p in standing.passes if isinstance(p, Rule) and p.name in _TRANSLATIONS]
+    converter = Legalizer(replace(standing, passes=[replace(rule, phase=Phase.LEGALIZE) for rule in rules]))
+    return [failure for failure in refused if failure.node.op != "tf.Identity" and not converter.can_run(failure.node)]
+
+
+def _try_repair(job: Context) -> tuple[list[Blocker], list[Failure]]:
+    """What stopped the repair as a whole, and the nodes that it left."""
+    try:
+        return [], pipeline.repair(job)
+    except (Refusal, LimitError, UsageError) as error:
+        listed = error.blockers if isinstance(error, Refusal) else []
+        return listed or [Blocker("(model)", (), str(error))], []
+
+
+def _needless_variables(model: Model, job: Context) -> list[Failure]:
+    """Variables that the target has kernels for, but that no app would be ready for."""
+    live = {node["variable"] for node in job.model.walk() if node.op.startswith("state.")}
+    idle = set(job.model.variables) - live
+
+    def is_idle(node: Node) -> bool:
+        name = str(node.get("shared_name"))
+        return node.op == "tfl.VAR_HANDLE" and (name in idle or f"{node.get('container')}/{name}" in idle)
+
+    if job.target.runtime == "tflite-micro":
+        reason = "the variable never changes a result, yet the firmware would have to set up resource variables for it"
+        return [Failure(node, reason) for node in model.walk() if is_idle(node)]
+    if model.format == job.target.format == "pb":
+        stored = [node for node in model.walk() if node.name in model.variables and node.name not in live]
+        return [Failure(node, "its value is in a checkpoint, not in the graph") for node in stored]
+    return []
+
+
+def _grouped(refused: Sequence[Failure], job: Context, left: Sequence[Failure], stopped: bool) -> Iterator[Blocker]:
+    """The refused nodes that the repair took out, by op and reason."""
+    unrepaired = {failure.node.source for failure in left}
+    remaining = {node.source for node in job.model.walk() if node.op not in (CONST, INPUT, NONE)} if stopped else ()
+    groups: dict[tuple[str, str, str | None], dict[Node, None]] = {}
+    for failure in refused:
+        node = failure.node
+        if node.source not in unrepaired:
+            repair = None if node.source in remaining and node.source not in job.repairs else _repair_of(node, job)
+            groups.setdefault((display_op(node.source[0]), failure.objection, repair), {})[node] = None
+    for (op, reason, repair), nodes in groups.items():
+        error = job.target.runtime_error(next(iter(nodes)))
+        yield Blocker(op, tuple(node.name for node in nodes), reason, repair, runtime_error=error)
+
+
+def _repair_of(node: Node, job: Context) -> str:
+    if node.op == "tfl.VAR_HANDLE" and "fold-state" in job.changes:
+        return "fold-state"
+    passes = job.repairs.get(node.source, [])
+    proper = [name for name in passes if name not in _TRANSLATIONS]
+    if proper or "flex-to-builtin" in passes:
+        return (proper or ["flex-to-builtin"])[0]
+    # It went, or became legal, through a change to its neighbours.
+    around = [*(value.node for value in node.inputs), *(user for value in node.outputs for user, _ in value.uses)]
+    nearby = [name for other in around for name in job.repairs.get(other.source, []) if name not in _TRANSLATIONS]
+    return next(iter([*nearby, *(name for name in job.changes if name not in _TRANSLATIONS)]), "simplify")

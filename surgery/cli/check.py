@@ -1,0 +1,111 @@
+"""`surgery check`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+from .. import api
+from ..checking import Findings
+from ..errors import Blocker
+from ..ir import Model
+from ..targets import load_target, target_names
+from . import arguments
+from .terminal import plural, progress, say, say_json, say_notes, some_of, styled, table
+
+SUMMARY = "list everything that a runtime would refuse, and what repairs it"
+EXAMPLES = """\
+  surgery check model.tflite --target tflite-micro
+  surgery check model.tflite --target sketch.ino      against your firmware's own ops
+  surgery check model.tflite                          against every .tflite target"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--target", metavar="T", help="a name from `surgery targets`, or a file of your own")
+    arguments.add_json_flag(parser)
+    arguments.add_model_flags(parser)
+    arguments.add_limit_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    flags = arguments.model_flags(args)
+    target = load_target(args.target) if args.target is not None else None
+    with progress(2) as begin:
+        begin("reading")
+        model = api.load(args.model, checkpoint=flags.pop("checkpoint"), limits=flags["limits"])
+        begin("checking")
+        findings = api.check(model, target, **flags)
+    others = [] if target else _survey(model, findings, flags)
+    if args.json:
+        say_json({**findings.as_dict(), **({"targets": [other.as_dict() for other in others]} if others else {})})
+    elif others:
+        _print_survey(args, others)
+    else:
+        _print_findings(args, findings)
+    return 1 if findings.blockers else 0
+
+
+def _survey(model: Model, default: Findings, flags: dict[str, Any]) -> list[Findings]:
+    names = [name for name in target_names() if name != default.target and load_target(name).format == model.format]
+    survey = [default]
+    with progress(len(names)) as begin:
+        for name in names:
+            begin(name)
+            survey.append(api.check(model, name, **flags))
+    return survey
+
+
+def _print_survey(args: argparse.Namespace, survey: Sequence[Findings]) -> None:
+    rows = []
+    for findings in survey:
+        stuck = [blocker for blocker in findings.blockers if not blocker.repair]
+        ops = list(dict.fromkeys(blocker.op for blocker in stuck or findings.blockers))
+        verdict = (
+            styled("no repair", "red") if stuck else styled("repairable", "yellow") if ops else styled("runs", "green")
+        )
+        rows.append([findings.target, verdict, some_of(ops, 5)])
+    table(rows, ["target", "verdict", "blocked by"], indent=0)
+    say()
+    say("For the nodes and reasons: ", styled(_command("check", args, "TARGET"), "bold"))
+
+
+def _print_findings(args: argparse.Namespace, findings: Findings) -> None:
+    if not findings.blockers:
+        say(styled("No blockers:", "green"), f" {findings.target} takes {args.model} as it is.")
+        say_notes(findings.notes)
+        return
+    by_op: dict[str, list[Blocker]] = {}
+    for blocker in findings.blockers:
+        by_op.setdefault(blocker.op, []).append(blocker)
+    say(f"{args.model} has ", styled(plural(len(by_op), "blocker"), "red"), f" for {findings.target}.")
+    for op, blockers in by_op.items():
+        count = sum(len(blocker.nodes) for blocker in blockers)
+        say()
+        say(styled(op, "bold"), f" ({plural(count, 'node')})" if count else "")
+        table([row for blocker in blockers for row in _rows(blocker)])
+    say_notes(findings.notes)
+    say()
+    if not findings.is_repairable:
+        say("No pass repairs all of it. With the flags that are suggested above, if any, try:")
+    else:
+        say("To repair it:")
+    say("  ", styled(_command("fix", args, args.target), "bold"))
+
+
+def _rows(blocker: Blocker) -> list[list[str]]:
+    rows = {
+        "nodes": some_of(blocker.nodes),
+        "reason": blocker.reason,
+        "runtime says": blocker.runtime_error or "",
+        "repair": styled(blocker.repair, "green") if blocker.repair else styled("none", "red"),
+        "try": blocker.advice or "",
+    }
+    return [[styled(title.ljust(12), "dim"), text] for title, text in rows.items() if text]
+
+
+def _command(name: str, args: argparse.Namespace, target: str | None) -> str:
+    words = ["surgery", name, shlex.quote(args.model), *([f"--target {shlex.quote(target)}"] if target else [])]
+    return " ".join([*words, *arguments.retyped_model_flags(args)])
