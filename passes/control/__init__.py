@@ -6,15 +6,23 @@ from . import (
     branches,
     carried,
     dense_lists,
+    functions,
     idle_state,
+    ordering,
     spliced_rows,
     state_to_io,
+    structure,
     tensor_arrays,
     tflite_variables,
     unroll,
+    variables,
 )
 
 PASSES: list[Pass] = passes_in(
+    functions,
+    variables,
+    structure,
+    ordering,
     tflite_variables,
     tensor_arrays,
     carried,

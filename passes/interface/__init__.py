@@ -1,5 +1,7 @@
 """The model's inputs and outputs: choosing, cutting, pinning and shaping them."""
 
-from surgery.rewrite import Pass
+from surgery.rewrite import Pass, passes_in
 
-PASSES: list[Pass] = []
+from . import binding, shapes
+
+PASSES: list[Pass] = passes_in(binding, shapes)

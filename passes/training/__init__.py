@@ -1,5 +1,7 @@
 """What training leaves in a graph."""
 
-from surgery.rewrite import Pass
+from surgery.rewrite import Pass, passes_in
 
-PASSES: list[Pass] = []
+from . import branches, freeze
+
+PASSES: list[Pass] = passes_in(freeze, branches)

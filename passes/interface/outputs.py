@@ -1,0 +1,169 @@
+"""The real results of a TensorFlow graph, which does not say what they are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from surgery.ir import CONST, INPUT, Graph, Node, Value
+
+from ..control.regions import Guards
+from ..training.vocabulary import (
+    ADDS,
+    CHECKS,
+    DEFAULTED,
+    DIVIDES,
+    EXITS,
+    FEEDERS,
+    FUSED_BATCH_NORMS,
+    IDENTITIES,
+    MERGES,
+    SWITCHES,
+    is_optimizer_step,
+    is_summary,
+    is_write,
+    tf_ops,
+)
+
+_HOUSEKEEPING = CHECKS | tf_ops("NoOp ControlTrigger IsVariableInitialized VarIsInitializedOp")
+_SAVING = ("tf.Save", "tf.Restore", "tf.MergeV2Checkpoints", "tf.ShardedFile", "tf.QueueEnqueue", "tf.StackPush")
+_LOSSES = tf_ops("SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits CTCLoss InTopK InTopKV2")
+_LAYERS = tf_ops(
+    "MatMul BatchMatMul BatchMatMulV2 Einsum Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput BlockLSTM "
+    "BlockLSTMV2 LSTMBlockCell GRUBlockCell"
+)
+_GRADIENT_SCOPE = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
+_LABEL_NAME = re.compile(r"label|target|truth|(^|[/_])y_?$", re.IGNORECASE)
+_TOTALS = tf_ops("Mean Sum L2Loss")
+_ARITHMETIC = ADDS | DIVIDES | IDENTITIES | tf_ops("AddN Cast DivNoNan Mul Neg Select SelectV2 Sqrt Sub")
+# What is done to a prediction on its way into a loss or a metric.
+_PREPARING = ADDS | tf_ops("ArgMax Cast ClipByValue Log LogSoftmax Maximum Minimum Reshape Sub")
+# What libraries build along with a result, and leave unused.
+_BY_PRODUCTS = EXITS | tf_ops(
+    "Shape ShapeN Size Rank ZerosLike Fill TensorArraySize TensorArraySizeV2 TensorArraySizeV3"
+)
+
+
+class Results(NamedTuple):
+    candidates: list[Value]
+    is_certain: bool
+
+
+def likely_outputs(graph: Graph) -> Results:
+    """The tensors that depend on the inputs and that nothing but training, saving or logging goes on from."""
+    nodes = graph.nodes
+    gradients = {node for node in nodes if is_optimizer_step(node.op) or _GRADIENT_SCOPE.search(node.name)}
+    machinery = gradients | {node for node in nodes if _is_machinery(node)}
+    trains = bool(gradients) or any(node.op in _LOSSES for node in nodes)
+    sources = [node for node in nodes if node.op == INPUT or node.op in FEEDERS or node.op == DEFAULTED]
+    computed = _downstream(graph, sources, lambda node: node not in machinery or is_write(node.op)) - machinery
+    scoring = _scoring(graph, computed, trains)
+    guards = Guards(graph) if any(node.op in SWITCHES for node in nodes) else None
+
+    kept = computed - scoring
+    updates: set[Node] = set()
+    ends, scored = [], []
+    for node in reversed(graph.ordered()):
+        if node not in kept or node.op in (INPUT, CONST, DEFAULTED) or node.op in FEEDERS or not node.outputs:
+            continue
+        users = [user for user in graph.successors(node) if user not in gradients]
+        if any(user in kept and user not in updates for user in users):
+            continue
+        is_fetchable = guards is None or not guards.is_inside(node)
+        if is_fetchable and any(user in scoring for user in users):
+            scored.append(node)
+        elif not is_fetchable or _only_updates(node, graph, updates, trains):
+            updates.add(node)
+        else:
+            ends.append(node)
+    ends = [node for node in ends if not (machinery and node.op in _BY_PRODUCTS)] or ([] if scored else ends)
+    found = set(ends or (_prediction(node, computed) for node in scored if node.op not in _BY_PRODUCTS))
+    if not sources:
+        found = {node for node in nodes if node not in machinery and not graph.successors(node)}
+    candidates = [value for node in nodes if node in found for value in _results(node)]
+    return Results(candidates, len(found) == 1 or (bool(ends) and not trains))
+
+
+def _is_machinery(node: Node) -> bool:
+    op = node.op
+    if op in _HOUSEKEEPING or op.startswith(_SAVING) or is_summary(op) or is_write(op):
+        return True
+    # A saver hands its file name on once it has saved, and is a function call in TensorFlow 2.
+    if op in IDENTITIES and any(before.op.startswith(_SAVING) for before in node.after):
+        return True
+    return node.op in (INPUT, DEFAULTED) and bool(re.search(r"(^|/)save(_\d+)?/|^saver_filename$", node.name))
+
+
+def _downstream(graph: Graph, starts: Iterable[Node], passes: Callable[[Node], bool]) -> set[Node]:
+    seen = {node for node in starts if passes(node)}
+    pending = list(seen)
+    while pending:
+        for value in pending.pop().outputs:
+            for user, _ in value.uses:
+                if user not in seen and passes(user):
+                    seen.add(user)
+                    pending.append(user)
+    return seen
+
+
+def _scoring(graph: Graph, computed: set[Node], trains: bool) -> set[Node]:
+    """The losses and metrics, with whatever else needs labels."""
+    starts = [node for node in computed if node.op in _LOSSES]
+    ends = {node for node in computed if not any(user in computed for user in graph.successors(node))}
+    layered = graph.ancestors(node for node in computed if node.op in _LAYERS)
+    for node in computed - layered if layered else ():
+        if node.op == INPUT and (trains or _LABEL_NAME.search(node.name)):
+            reached = _downstream(graph, [node], computed.__contains__) & ends
+            if all(end.op in _BY_PRODUCTS or end.op in _LOSSES or _total_behind(end) for end in reached):
+                starts.append(node)
+    if trains:
+        starts += [total for end in ends if (total := _total_behind(end)) and _has_gradient(graph, total)]
+    return _downstream(graph, starts, computed.__contains__)
+
+
+def _total_behind(node: Node) -> Node | None:
+    """The sum or mean that a tensor is worked out from by plain arithmetic."""
+    pending, seen = [node], {node}
+    while pending:
+        node = pending.pop()
+        if node.op in _TOTALS:
+            return node
+        if node.op in _ARITHMETIC:
+            fresh = {value.node for value in node.inputs} - seen
+            seen |= fresh
+            pending += [value.node for value in node.inputs if value.node in fresh]
+    return None
+
+
+def _has_gradient(graph: Graph, node: Node) -> bool:
+    return any(f"/{node.name}_grad/" in other.name for other in graph.nodes)
+
+
+def _only_updates(node: Node, graph: Graph, updates: set[Node], trains: bool) -> bool:
+    """Whether a node that no result goes on from is there for a write, a gradient or an assertion."""
+    if node.op in MERGES or node.op in IDENTITIES:
+        origins = [value.node for value in node.inputs] if node.op in MERGES else []
+        origins += [value.node for origin in origins if origin.op in IDENTITIES for value in origin.inputs]
+        if any(is_write(origin.op) or any(before.op in CHECKS for before in origin.after) for origin in origins):
+            return True
+    users = graph.successors(node)
+    return any(user in updates or is_write(user.op) or user.op in CHECKS for user in users) or (
+        trains and bool(users) and all(_GRADIENT_SCOPE.search(user.name) for user in users)
+    )
+
+
+def _prediction(node: Node, computed: set[Node]) -> Node:
+    while node.op in _PREPARING:
+        live = [value.node for value in node.inputs[: 1 if node.op == "tf.Reshape" else 2] if value.node in computed]
+        # A sum with a variable is a layer's bias, not a guard against log(0).
+        has_bias = node.op in ADDS and not any(value.node.op == CONST and not value.rank for value in node.inputs)
+        if len(live) != 1 or has_bias:
+            break
+        node = live[0]
+    return node
+
+
+def _results(node: Node) -> list[Value]:
+    has_one = node.op in MERGES or node.op in FUSED_BATCH_NORMS
+    return list(node.outputs[:1] if has_one else node.outputs)

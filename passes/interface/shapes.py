@@ -1,0 +1,111 @@
+"""The sizes of the inputs: those that the user gives, and those that a target needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from surgery.errors import ModelError, UsageError
+from surgery.ir import CONST, Graph, Model, Node, Shape, Value, infer_graph
+from surgery.rewrite import Context, Phase, graph_pass
+
+from ..training.editing import through_identities
+from ..training.vocabulary import tf_ops
+
+_IMAGE_LAYERS = tf_ops("Conv2D DepthwiseConv2dNative MaxPool AvgPool ResizeBilinear ResizeNearestNeighbor LRN")
+
+
+def give_shape(value: Value, shape: Shape, context: Context) -> bool:
+    """Returns whether the new shape contradicts the old one."""
+    old = value.shape
+    value.type = value.type.with_shape(shape)
+    if old != shape:
+        context.record(name="set-shapes")
+    return old is not None and (len(old) != len(shape) or any(a not in (None, b) for a, b in zip(old, shape)))
+
+
+def forget_declared_shapes(graph: Graph, changed: Iterable[Value]) -> None:
+    """What the file said of the tensors behind inputs whose sizes have changed no longer holds."""
+    stale = {value.node for value in changed}
+    for node in graph.ordered() if stale else ():
+        if node.op != CONST and any(value.node in stale for value in node.inputs):
+            stale.add(node)
+            for inner in (node, *(inner for nested in node.graphs for inner in nested.walk())):
+                for value in inner.outputs if inner.inputs else ():
+                    value.type = value.type.with_shape(None if value.rank is None else [None] * value.rank)
+    if stale:
+        infer_graph(graph)
+
+
+def fix_batch(graph: Graph, context: Context) -> None:
+    for value in graph.inputs:
+        if value.shape and value.shape[0] is None and None not in value.shape[1:]:
+            give_shape(value, (1, *value.shape[1:]), context)
+            context.assume(
+                f"--shape {_as_typed(value.label, value.shape)}, since {context.target.name} needs a fixed batch"
+            )
+
+
+@graph_pass("set-shapes", Phase.STRUCTURE, priority=90)
+def settle_shapes(model: Model, context: Context) -> None:
+    """Give the inputs the sizes of --shape, and a batch of 1 where the target needs fixed sizes."""
+    target = context.target
+    for graph in model.graphs:
+        for value in graph.inputs:
+            needs_rank = value.shape is None and (target.static_shapes or target.format != model.format)
+            if needs_rank and (shape := _deduced_shape(value)) is not None:
+                give_shape(value, shape, context)
+                context.assume(f"'{value.label}' has no shape in the file; its readers take {value.type}")
+        if target.static_shapes:
+            fix_batch(graph, context)
+            _require_fixed_sizes(graph, context)
+        if context.bindings.shapes and model.format != "onnx":
+            try:
+                infer_graph(graph, strict=True)
+            except ModelError as error:
+                raise UsageError(f"the model does not fit the sizes given with --shape: {error}") from error
+
+
+def _require_fixed_sizes(graph: Graph, context: Context) -> None:
+    if unknown := [value for value in graph.inputs if not value.type.is_static]:
+        described = ", ".join(f"'{value.label}' is {value.type}" for value in unknown)
+        flags = " ".join(f"--shape {_as_typed(value.label, value.shape)}" for value in unknown)
+        raise UsageError(f"{context.target.name} needs fixed sizes, but {described}. Give them: {flags}")
+
+
+def _as_typed(name: str, shape: Shape | None) -> str:
+    if shape is None:
+        return f"{name}=SIZE,SIZE,..."
+    sizes = [str(size) if size is not None else "SIZE" if axis else "1" for axis, size in enumerate(shape)]
+    return f"{name}={','.join(sizes)}"
+
+
+def _deduced_shape(value: Value) -> Shape | None:
+    """What the first layer asks of an input of unknown rank, looking through ops that keep the shape."""
+    pending, seen = [value], {value}
+    while pending:
+        for user, slot in pending.pop().uses:
+            if shape := _shape_asked(user) if slot == 0 else None:
+                return shape
+            if user.op == "if" and slot == 0:
+                return ()
+            spec = user.spec
+            others = [through_identities(other) for at, other in enumerate(user.inputs) if at != slot]
+            keeps_shape = user.op == "tf.Identity" or (spec and spec.elementwise and all(x.rank == 0 for x in others))
+            if keeps_shape and user.output not in seen:
+                seen.add(user.output)
+                pending.append(user.output)
+    return None
+
+
+def _shape_asked(layer: Node) -> Shape | None:
+    second = through_identities(layer.inputs[1]).const if len(layer.inputs) > 1 else None
+    if layer.op in _IMAGE_LAYERS:
+        channels = second.shape[2] if second is not None and second.ndim == 4 else None
+        return (None, channels, None, None) if layer.get("data_format") == "NCHW" else (None, None, None, channels)
+    if layer.op == "tf.MatMul" and second is not None and second.ndim == 2 and not layer["transpose_a"]:
+        return None, second.shape[1 if layer["transpose_b"] else 0]
+    if layer.op == "tf.Reshape" and second is not None and second.ndim == 1 and second[1:].min(initial=1) > 0:
+        # Any shape with the right number of elements will do; a flat row is how such models are fed.
+        return (None if second[0] < 0 else int(second[0])), math.prod(second[1:].tolist())
+    return None

@@ -1,0 +1,80 @@
+"""Branches whose condition is constant, resolved as TensorFlow's executor would."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from surgery.errors import Decline
+from surgery.ir import Graph, Model, Node
+from surgery.rewrite import Context, Phase, graph_pass
+
+from .editing import add_constant, pass_through, splice
+from .foresight import Foresight
+from .vocabulary import MERGES, SELECTS, SWITCHES
+
+
+@graph_pass("dead-branches", Phase.BRANCHES)
+def remove_dead_branches(model: Model, context: Context) -> None:
+    """Remove the Switch and Merge nodes of a constant condition, with the branch that is never taken."""
+    if model.format == "pb":
+        for graph in model.graphs:
+            resolve_branches(Foresight(graph), context)
+
+
+def resolve_branches(view: Foresight, context: Context) -> None:
+    """Leave only what runs in the graph of `view`, and in those nested in it. The view is stale afterwards."""
+    graph = view.graph
+    live = [node for node in graph.nodes if (node.graphs or node.op in SELECTS) and node not in view.dead]
+    outcomes = {node: view.truth(node.inputs[0]) for node in live if node.op != "while"}
+    for nested in [nested for node in live if node.graphs for nested in view.nested(node)]:
+        resolve_branches(nested, context)
+    removed = _resolve_switches(view) if view.taken else []
+    for node, outcome in outcomes.items():
+        if outcome is None:
+            continue
+        if node.op == "if":
+            splice(node, node.graphs[0 if outcome else 1], node.inputs[1:])
+        elif not _select_side(node, outcome):
+            continue
+        removed += [node, *(node.graphs[1 if outcome else 0].walk() if node.graphs else ())]
+    if removed:
+        context.record(removed + graph.prune())
+
+
+def _resolve_switches(view: Foresight) -> list[Node]:
+    graph = view.graph
+    for value, name in zip(graph.outputs, graph.output_names):
+        if view.is_dead(value):
+            raise Decline(f"the output '{name}' lies in a branch that is never taken; choose another with --outputs")
+    _drop_dead_operands(graph, view)
+    for node, side in view.taken.items():
+        if node.op in SWITCHES:
+            pass_through(node, node.inputs[0], side)
+            continue
+        if len(node.outputs) > 1 and (node.outputs[1].uses or node.outputs[1].is_output):
+            graph.replace_uses(node.outputs[1], add_constant(node, np.array(side, np.int32)))
+        pass_through(node, node.inputs[side])
+    dead = [node for node in graph.nodes if node in view.dead]
+    graph.discard(dead)
+    return [*view.taken, *dead]
+
+
+def _drop_dead_operands(graph: Graph, view: Foresight) -> None:
+    """A Merge of three or more may lose an operand and still have a choice."""
+    for node in graph.nodes:
+        if node.op not in MERGES or node in view.dead or node in view.taken:
+            continue
+        if any(map(view.is_dead, node.inputs)):
+            if node.outputs[1].uses:
+                raise Decline(f"the Merge '{node.name}' reports which of several live operands it took")
+            graph.set_inputs(node, [value for value in node.inputs if not view.is_dead(value)])
+
+
+def _select_side(node: Node, outcome: bool) -> bool:
+    """Replace a Select by the operand that it takes, unless the other one may broadcast that to a larger shape."""
+    taken, other = node.inputs[1:] if outcome else node.inputs[:0:-1]
+    alike = taken.type.is_static and taken.shape == other.shape
+    if node.op == "tf.SelectV2" and not (node.inputs[0].shape == () and (alike or other.shape == ())):
+        return False
+    pass_through(node, taken)
+    return True

@@ -1,0 +1,112 @@
+"""From a training graph to an inference graph."""
+
+from __future__ import annotations
+
+from surgery.errors import Blocker, Refusal
+from surgery.ir import CONST, Array, Graph, Model, Node, Type, Variable
+from surgery.rewrite import Context, Phase, Runs, graph_pass
+
+from .branches import resolve_branches
+from .dropout import remove_idle_dropout
+from .editing import graph_of, pass_through, pin, substitute
+from .flags import changes_nothing, training_flags
+from .foresight import Foresight
+from .handles import Handles
+from .vocabulary import CHECKS, DEFAULTED, FEEDERS, UNIFORM_NOISE, VARIABLES, is_summary
+from .weights import check_values, drop_writes, make_constant
+
+
+@graph_pass("freeze", Phase.FREEZE, runs=Runs.CLEANUP)
+def freeze(model: Model, context: Context) -> None:
+    """Turn variables into constants, pin training flags, and remove dead branches, dropout and training nodes."""
+    if model.format != "pb":
+        return
+    for graph in model.graphs:
+        _remove_diagnostics(graph, context)
+        _pin_flags(model, graph, context)
+        _take_defaults(graph, context)
+        # Updates in a dead branch must go before it can be told which variables are state.
+        resolve_branches(Foresight(graph), context)
+        _freeze_variables(model, graph, context)
+        if any(node.op in UNIFORM_NOISE for node in graph.walk()):
+            remove_idle_dropout(Foresight(graph), context)
+        _refuse_feeders(graph)
+
+
+def _remove_diagnostics(graph: Graph, context: Context) -> None:
+    """Asserts, printing, summaries that nothing reads, and colocation with nodes that may be gone."""
+    removed = []
+    for node in graph.walk():
+        node.attrs.pop("_class", None)
+        is_unread_summary = is_summary(node.op) and not any(value.uses or value.is_output for value in node.outputs)
+        if node.op in CHECKS or is_unread_summary:
+            _leave_only_order(node)
+            removed.append(node)
+    if removed:
+        context.record(removed + [node for nested in list(graph.graphs()) for node in nested.prune()])
+
+
+def _leave_only_order(node: Node) -> None:
+    """What waits for the node may be tied to its branch or loop by nothing else."""
+    graph = graph_of(node)
+    marker = substitute(node, Node("tf.NoOp"))
+    for value in node.inputs[:1]:
+        graph.add_order(graph.add(Node("tf.Identity", [value], [value.type], name=node.name)), marker)
+
+
+def _pin_flags(model: Model, graph: Graph, context: Context) -> None:
+    for tensor, inference, gates in training_flags(model, graph):
+        node = tensor.node
+        if tensor.label in context.pinned and node.op in VARIABLES:
+            continue
+        context.pinned[tensor.label] = inference
+        context.assume(f"--set {tensor.label}={_as_typed(inference)}, since it gates {' and '.join(gates)}")
+        if node.op in VARIABLES:
+            model.variables[node.name] = Variable(Type.of(inference), inference)
+            make_constant(model, graph, [node], context)
+        else:
+            pin(model, tensor, inference)
+            context.record([node, *graph.remove_if_unused(value.node for value in node.inputs)])
+
+
+def _as_typed(array: Array) -> str:
+    return str(array.flat[0].item()).lower()
+
+
+def _take_defaults(graph: Graph, context: Context) -> None:
+    for node in graph.walk():
+        if node.op == DEFAULTED:
+            context.assume(f"'{node.name}' keeps its default value; name it in --inputs to feed it")
+            pass_through(node, node.inputs[0])
+            context.record([node])
+
+
+def _freeze_variables(model: Model, graph: Graph, context: Context) -> None:
+    handles = Handles(graph)
+    if not handles.writes:
+        return
+    if any(handles.writes.values()):
+        views = Foresight(graph).needed()
+        idle = [
+            write
+            for variable, writes in handles.writes.items()
+            for write in writes
+            if variable.name in context.pinned
+            or (variable.op == CONST and handles.is_moving_average(write))
+            or (write in views and changes_nothing(write, views[write], handles))
+        ]
+        drop_writes(idle, context)
+        handles = Handles(graph)
+    check_values(model, [node for node in handles.writes if node.op != CONST])
+    make_constant(model, graph, {node: None for node, writes in handles.writes.items() if not writes}, context)
+
+
+def _refuse_feeders(graph: Graph) -> None:
+    blockers = []
+    for node in graph.nodes:
+        if node.op in FEEDERS:
+            tensors = ",".join(value.label for value in node.outputs if value.uses or value.is_output)
+            reason = "it takes its data from an input pipeline, which runs only during training"
+            blockers.append(Blocker(node.op.removeprefix("tf."), (node.name,), reason, advice=f"--inputs {tensors}"))
+    if blockers:
+        raise Refusal("The outputs depend on an input pipeline, which has to be cut away.", blockers)
