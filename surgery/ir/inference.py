@@ -24,13 +24,10 @@ _INDEX_TYPES = ("int32", "int64")
 
 
 def result_types(node: Node, spec: OpSpec) -> Sequence[Type] | None:
-    """The types that the description gives; None if it gives none. Raises one of `MALFORMED` for a senseless node."""
+    """The types that the description gives, if any. It may decline, or raise `MALFORMED` for a senseless node."""
     if spec.infer is None:
         return None
-    try:
-        types = spec.infer(node)
-    except Decline:
-        return None
+    types = spec.infer(node)
     return (types,) if isinstance(types, Type) else types
 
 
@@ -44,6 +41,8 @@ def infer_node(node: Node, strict: bool = False) -> None:
         return
     try:
         types = result_types(node, spec)
+    except Decline:
+        types = None
     except MALFORMED as error:
         if strict:
             operands = ", ".join(str(value.type) for value in node.inputs)
