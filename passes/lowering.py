@@ -21,6 +21,12 @@ def respell(node: Node, b: RuleBuilder) -> list[Value] | None:
     return expand(node, b)
 
 
+@rule("replace-inv", "tf.Inv", phase=Phase.STRUCTURE, priority=40)
+def replace_inv(node: Node, b: RuleBuilder) -> Value:
+    """Fold Inv, which old mobile builds lack and later releases forbid, or divide 1 by its operand."""
+    return b.op("tf.RealDiv", 1, node.inputs[0])
+
+
 @rule("flex-to-builtin", "tf.*", quantized=True, priority=-10)
 def flex_to_builtin(node: Node, b: RuleBuilder) -> Value | Sequence[Value] | None:
     """Turn a TensorFlow op, or the Flex op that wraps one, into TFLite builtins."""
