@@ -21,6 +21,7 @@ from .sizes import (
     exact_quotient,
     flat,
     given_shape,
+    index_into,
     moved_type,
     product,
     same_size,
@@ -82,9 +83,10 @@ def _convolve(x: Array, weights: Array, windows: Sequence[Window]) -> Array:
         return result
     padded = pad_array(x, spatial_pads(windows, x.shape[1:-1]))
     spans = [(size - 1) * window.dilation + 1 for size, window in zip(weights.shape, windows)]
-    patches = sliding_window_view(padded.reshape(*padded.shape[:-1], groups, depth), spans, axes)  # type: ignore[call-overload]
+    patches = sliding_window_view(padded.reshape(*padded.shape[:-1], groups, depth), spans, axes)
     strides = [slice(None, None, window.stride) for window in windows]
-    patches = patches[(slice(None), *strides, ..., *[slice(None, None, window.dilation) for window in windows])]
+    dilations = [slice(None, None, window.dilation) for window in windows]
+    patches = index_into(patches, [slice(None), *strides, slice(None), slice(None), *dilations])
     patches = np.moveaxis(patches, (x.ndim - 1, x.ndim), (0, -1))  # group, batch, position, tap, depth
     matrices = weights.reshape(-1, groups, outputs // groups).swapaxes(0, 1)
     rows = max(1, _PATCH_BUDGET * shape[1] // patches.size)

@@ -115,7 +115,8 @@ def _overlaps(box: Array, boxes: Array) -> Array:
 def _suppress(boxes: Array, scores: Array, limit: int, most_overlap: Any, least_score: Any, sigma: Any) -> list[Array]:
     """The picked boxes' indices and scores. With `sigma`, overlap lowers a score rather than ruling the box out."""
     left = np.flatnonzero(scores > least_score)
-    current, picked, picked_scores = scores[left], [], []
+    current, picked_scores = scores[left], []
+    picked: list[int] = []
     while left.size and len(picked) < limit:
         best = int(current.argmax())
         picked.append(left[best])

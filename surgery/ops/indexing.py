@@ -15,6 +15,7 @@ from .sizes import (
     common_dtype,
     flat,
     given_shape,
+    index_into,
     known_int,
     moved_type,
     normalize_axis,
@@ -56,7 +57,7 @@ def _gather(node: Node, x: Array, indices: Array, axis_array: Array) -> Array:
     axis, batch = normalize_axis(axis_array.item(), x.ndim), _batch_dims(node, indices.ndim)
     check_indices(indices, x.shape[axis])
     if not batch:
-        return x[(*[slice(None)] * axis, indices, ...)]
+        return index_into(x, [*[slice(None)] * axis, indices])
     rows, inner = math.prod(x.shape[:batch]), math.prod(x.shape[axis + 1 :])
     table = x.reshape(rows, math.prod(x.shape[batch:axis]), x.shape[axis], inner)
     picked = table[np.arange(rows)[:, None], :, indices.reshape(rows, math.prod(indices.shape[batch:]))]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ..errors import Decline
 from ..ir import Array, Node, Shape, Type, Value
@@ -125,6 +126,11 @@ def given_shape(value: Value) -> Shape | None:
 def flat(array: Array) -> list[int]:
     """A kernel's index operand as Python integers."""
     return array.reshape(-1).tolist()
+
+
+def index_into(x: Array, index: Iterable[Any]) -> Array:
+    """`x` indexed along its leading axes. The result is an array even if it has no axis left."""
+    return x[(*index, ...)]
 
 
 def common_dtype(values: Iterable[Value]) -> str:

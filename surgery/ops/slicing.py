@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..ir import Array, Node, Type
 from .declare import primitive
-from .sizes import Size, flat, moved_type, same_size
+from .sizes import Size, flat, index_into, moved_type, same_size
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
@@ -96,7 +96,7 @@ def _infer_strided_slice(node: Node) -> Type:
     moves_data=True,
 )  # fmt: skip
 def _strided_slice(node: Node, x: Array, *bounds: Array) -> Array:
-    return x[(*_subscripts(node, x.ndim, *map(flat, bounds)), ...)]
+    return index_into(x, _subscripts(node, x.ndim, *map(flat, bounds)))
 
 
 def _slice_size(size: Size, start: Size, length: Size) -> Size:
@@ -119,7 +119,9 @@ def _infer_slice(node: Node) -> Type:
 @primitive("tf.Slice", "input begin:index size:index", _infer_slice, moves_data=True)
 def _slice(node: Node, x: Array, begin: Array, size: Array) -> Array:
     runs = zip(x.shape, flat(begin), flat(size), strict=True)
-    return x[(*[slice(start, start + (_slice_size(whole, start, length) or 0)) for whole, start, length in runs], ...)]
+    return index_into(
+        x, [slice(start, start + (_slice_size(whole, start, count) or 0)) for whole, start, count in runs]
+    )
 
 
 def _infer_dynamic_update_slice(node: Node) -> Type:

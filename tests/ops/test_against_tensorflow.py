@@ -8,9 +8,10 @@ import pytest
 from ops import layer_cases, math_cases, movement_cases
 
 from surgery.errors import Decline
-from surgery.ir import Builder, Graph, Model, Node, Type, build_graph, dtype_name, run_kernel, specs
+from surgery.ir import Builder, Graph, Node, Type, dtype_name, run_kernel, specs
 from surgery.ops.declare import expand
 from surgery.runtimes.evaluator import Evaluator
+from surgery.testing import build_model
 
 FAMILIES = [
     math_cases.elementwise, math_cases.reductions, math_cases.signals, movement_cases.shapes, movement_cases.slices,
@@ -125,7 +126,7 @@ def run_definition(case, constants, hide):
         operands = [b.const(x) if position in constants else next(given) for position, x in enumerate(case.operands)]
         return expand(typed_node(case, operands), b)
 
-    model = Model("pb", [build_graph({name: Type(dtype_name(x), hide(x.shape)) for name, x in fed.items()}, body)])
+    model = build_model({name: Type(dtype_name(x), hide(x.shape)) for name, x in fed.items()}, body)
     assert_consistent([value.type for value in model.graphs[0].outputs], case)
     return Evaluator(model).run(list(fed.values()))
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...ir import INTEGERS, Builder, Node, Type, Value, find_spec
 from ...ir.opspec import OpSpec, register
 from ...ops import hub  # noqa: F401
-from ...ops.declare import composite
+from ...ops.declare import composite, expand
 from ...ops.sizes import first_operand_type, moved_type, same_shape, unknown_sizes
 from . import dataflow  # noqa: F401
 
@@ -104,7 +104,7 @@ def _batch_mat_mul_v3(node: Node, b: Builder) -> Value:
 
 def _infer_max_pool_v2(node: Node) -> Type:
     if all(value.const is not None for value in node.inputs[1:]):
-        return _max_pool_v2(node, Builder()).type
+        return expand(node, Builder())[0].type
     return moved_type(node.inputs[0], unknown_sizes(4))
 
 
