@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ...errors import Blocker, PassError, Refusal
-from ...ir import Graph, Node
+from ...ir import Node
 from . import flex
 from .origins import SUBGRAPH_LISTS, StoredOperator, names_subgraphs
 from .schema import Table, builtin_names, defaults, options_field, options_table
@@ -78,8 +78,8 @@ def operator_code(node: Node) -> Code:
     raise unwritable(node, f"{node.op} is neither a builtin nor a Flex op")
 
 
-def option_fields(node: Node, code: Code, subgraph: Callable[[Graph], Any]) -> Table:
-    """An Operator table without its code and tensors. `subgraph` gives what stands for a nested graph's index."""
+def option_fields(node: Node, code: Code, called: list[Any]) -> Table:
+    """An Operator table without its code and tensors. `called` stand for the indices of its nested graphs."""
     stored, unchanged = stored_operator(node), is_as_read(node)
     table = {key: stored.table[key] for key in _KEPT_FIELDS if key in stored.table} if stored else {}
     if stored and unchanged and not node.graphs and stored.table.get("large_custom_options_offset", 0) <= 1:
@@ -94,7 +94,7 @@ def option_fields(node: Node, code: Code, subgraph: Callable[[Graph], Any]) -> T
         raise PassError(f"{node.op} '{node.name}' was given options that it does not have: {sorted(stray)}")
     # An empty `new_shape` would mean a scalar to runtimes that prefer it to the shape operand.
     if kind and not (code.builtin == "RESHAPE" and len(node.inputs) > 1 and not len(node.attrs.get("new_shape", ()))):
-        table[options_field(kind)] = (kind, _options(node, kind, [subgraph(graph) for graph in node.graphs]))
+        table[options_field(kind)] = (kind, _options(node, kind, called))
     return table
 
 

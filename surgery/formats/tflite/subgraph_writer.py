@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import numpy as np
 
@@ -21,13 +22,19 @@ _SHAPE_FIELDS = ("shape", "shape_signature", "has_rank")
 _RESOURCE = Type("resource", ())
 
 
+class Role(Enum):
+    ENTRY = auto()
+    LOOP_BODY = auto()
+    CALLED = auto()
+
+
 @dataclass
 class Shared:
-    """What the subgraphs of one file have in common. `nested(graph)` writes a graph that a node calls."""
+    """What the subgraphs of one file have in common. `nested` writes a graph that a node calls."""
 
     limits: Limits
     stored: StoredModel
-    nested: Callable[[Graph], Subgraph]
+    nested: Callable[[Graph, Role], Subgraph]
     buffers: Buffers = field(default_factory=Buffers)
     codes: dict[Code, int] = field(default_factory=dict)
     default_shapes: dict[Value, Shape | None] = field(default_factory=dict)
@@ -47,8 +54,9 @@ class Subgraph:
 
 
 class SubgraphWriter:
-    def __init__(self, graph: Graph, shared: Shared, is_entry: bool) -> None:
-        self._graph, self._shared, self._is_entry = graph, shared, is_entry
+    def __init__(self, graph: Graph, shared: Shared, role: Role) -> None:
+        self._graph, self._shared, self._role = graph, shared, role
+        self._is_entry = role is Role.ENTRY
         self._stored = graph.origin if isinstance(graph.origin, StoredSubgraph) else None
         self._tensors: list[Table] = []
         self._sources: list[StoredTensor | None] = []
@@ -62,7 +70,8 @@ class SubgraphWriter:
 
     def write(self, initializer: Subgraph | None = None) -> Subgraph:
         graph = self._graph
-        copied = self._name_ports()
+        if self._is_entry:
+            self._name_ports()
         inputs = [self._define(value) for value in graph.inputs]
         if initializer is not None:
             self._emit(Code("CALL_ONCE"), (), (), ("CallOnceOptions", {"init_subgraph_index": initializer}))
@@ -71,10 +80,7 @@ class SubgraphWriter:
                 self._access_state(node)
             elif node.op not in (CONST, INPUT, NONE) and node.op not in TENSOR_OPS:
                 self._operator(node)
-        outputs = [
-            self._copy(value, name if self._is_entry else "") if position in copied else self._index(value)
-            for position, (value, name) in enumerate(zip(graph.outputs, graph.output_names))
-        ]
+        outputs = self._entry_results() if self._is_entry else self._nested_results(inputs)
         table: Table = {"tensors": self._tensors, "inputs": inputs, "outputs": outputs, "operators": self._operators}
         if self._stored is None:
             table["name"] = graph.name if self._is_entry else ""
@@ -97,16 +103,27 @@ class SubgraphWriter:
         for new, old in zip([table, *self._operators], [original, *original.get("operators", ())]):
             new.update({side: old.get(side, ()) for side in ("inputs", "outputs", "intermediates") if side in new})
 
-    def _name_ports(self) -> set[int]:
-        """Name the tensors of the inputs and outputs. Returns the positions of the outputs that need their own."""
+    def _name_ports(self) -> None:
         graph = self._graph
-        if not self._is_entry:
-            return set() if self._returns_as_stored() else _unsafe_results(graph)
-        self._port_names = {value: value.label for value in graph.inputs}
-        pairs = list(enumerate(zip(graph.outputs, graph.output_names)))
-        copied = {position for position, (value, name) in pairs if self._port_names.setdefault(value, name) != name}
-        self._taken = {*self._port_names.values(), *graph.output_names}
-        return copied
+        ports = [*((value, value.label) for value in graph.inputs), *zip(graph.outputs, graph.output_names)]
+        self._port_names = dict(reversed(ports))
+        self._taken = {name for _, name in ports}
+
+    def _entry_results(self) -> list[int]:
+        """A tensor has one name, so a value that has several is copied."""
+        pairs = zip(self._graph.outputs, self._graph.output_names)
+        return [self._index(v) if self._port_names[v] == name else self._copy(v, name) for v, name in pairs]
+
+    def _nested_results(self, inputs: Sequence[int]) -> list[int]:
+        """LiteRT gives wrong numbers if a branch returns a tensor twice, or if a loop moves a value to another place."""
+        results = [self._index(value) for value in self._graph.outputs]
+        if self._returns_as_stored():
+            return results
+        places = {index: place for place, index in enumerate(inputs)} if self._role is Role.LOOP_BODY else {}
+        return [
+            index if places.setdefault(index, place) == place else self._copy(value, "")
+            for place, (index, value) in enumerate(zip(results, self._graph.outputs))
+        ]
 
     def _returns_as_stored(self) -> bool:
         origins = [value.origin for value in self._graph.outputs]
@@ -125,7 +142,8 @@ class SubgraphWriter:
 
     def _operator(self, node: Node) -> None:
         code, stored = operator_code(node), stored_operator(node)
-        table = option_fields(node, code, self._shared.nested)
+        roles = [Role.CALLED, Role.LOOP_BODY] if node.op == "while" else [Role.CALLED] * len(node.graphs)
+        table = option_fields(node, code, list(map(self._shared.nested, node.graphs, roles)))
         table["opcode_index"] = self._shared.codes.setdefault(code, len(self._shared.codes))
         table["inputs"] = [self._index(value) for value in node.inputs]
         table["outputs"] = [self._define(value) for value in node.outputs]
@@ -157,6 +175,8 @@ class SubgraphWriter:
 
     def _copy(self, value: Value, name: str) -> int:
         """A second tensor with a value's contents. TFLite has no identity op, so this is a RESHAPE."""
+        if value.const is not None:  # LiteRT crashes on a branch that returns the RESHAPE of a constant
+            return self._constant(value.const, value.type, name, is_port=True)
         source, shape = self._index(value), value.shape
         if shape is not None and shape.count(None) <= (0 not in shape):
             sizes = np.array([-1 if size is None else size for size in shape], np.int32)
@@ -255,7 +275,3 @@ class SubgraphWriter:
         self._tensors.append(table)
         self._sources.append(source)
         return len(self._tensors) - 1
-
-
-def _unsafe_results(graph: Graph) -> set[int]:
-    return set()

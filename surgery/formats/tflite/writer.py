@@ -19,7 +19,7 @@ from .operators import unwritable
 from .origins import StoredModel
 from .reader import IDENTIFIER
 from .schema import Table
-from .subgraph_writer import Shared, Subgraph, SubgraphWriter
+from .subgraph_writer import Role, Shared, Subgraph, SubgraphWriter
 
 FLATBUFFER_LIMIT = 2**31 - 1
 _KEPT_FIELDS = ("description", "external_buffer_groups", "external_buffers")
@@ -51,7 +51,7 @@ class _Writer:
         entries = []
         for graph in self._model.graphs:
             self._shared.default_shapes = default_shapes(graph)
-            entries.append(SubgraphWriter(graph, self._shared, is_entry=True).write(initializer))
+            entries.append(SubgraphWriter(graph, self._shared, Role.ENTRY).write(initializer))
         others = sorted([*entries[1:], *self._called], key=lambda sub: sub.stored.position if sub.stored else np.inf)
         subgraphs = [entries[0], *others]
         numbers = {subgraph: number for number, subgraph in enumerate(subgraphs)}
@@ -74,9 +74,9 @@ class _Writer:
     def _entry(self, name: str, data: Bytes) -> Table:
         return {"name": name, "buffer": self._shared.buffers.add_bytes(data)}
 
-    def _nested(self, graph: Graph) -> Subgraph:
+    def _nested(self, graph: Graph, role: Role) -> Subgraph:
         """Copies of one stored subgraph become one again: an initializer runs once for each index that it has."""
-        subgraph = SubgraphWriter(graph, self._shared, is_entry=False).write()
+        subgraph = SubgraphWriter(graph, self._shared, role).write()
         if subgraph.stored:
             versions = self._versions.setdefault(subgraph.stored.position, [])
             if twin := next((other for other in versions[:8] if other.table == subgraph.table), None):
@@ -98,7 +98,7 @@ class _Writer:
             )
         graph = Graph()
         add_staged(graph, b.nodes)
-        return self._nested(graph) if users else None
+        return self._nested(graph, Role.CALLED) if users else None
 
     def _signature(self, signature: Signature, subgraph: Subgraph, numbers: Mapping[Subgraph, int]) -> Table:
         """Keys whose tensors were cut away are left out, and a new input or output gets its name as its key."""
