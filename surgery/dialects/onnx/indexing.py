@@ -148,10 +148,13 @@ def _pad(node: Node, b: Builder) -> Value:
     amounts = np.zeros((rank, 2), np.int32)
     amounts[axes] = pads.constant().reshape(2, -1).T
     crops, amounts = np.minimum(amounts, 0).tolist(), np.maximum(amounts, 0)
-    x = sliced(b, x, {axis: slice(-before, after or None) for axis, (before, after) in enumerate(crops)})
+    kept = {axis: slice(-before, after or None) for axis, (before, after) in enumerate(crops)}
+    if mode == "constant":
+        return sliced(b, _pad_with(node, b, x, b.const(amounts)) if amounts.any() else x, kept)
+    x = sliced(b, x, kept)
     wraps_around = any(size is not None and max(pair) >= size for size, pair in zip(x.shape or (), amounts))
-    if mode == "constant" or (mode == "reflect" and not wraps_around):
-        return _pad_with(node, b, x, b.const(amounts)) if amounts.any() else x
+    if mode == "reflect" and amounts.any() and not wraps_around:
+        return _pad_with(node, b, x, b.const(amounts))
     for axis in np.flatnonzero(amounts.any(1)).tolist():
         x = _extended(b, x, axis, amounts[axis].tolist(), mode)
     return x

@@ -16,6 +16,7 @@ from .declare import define
 from .names import OPSET
 
 _HALF = np.float32(0.5)
+_ANY_SIZE = 16
 _UNKNOWN_SIZES = "this kind of resizing needs fixed sizes; give the inputs' sizes with --shape"
 
 # The hub's settings for each (coordinates, rounding) that it has. Linear resizing has no rounding.
@@ -38,7 +39,7 @@ _ROUNDINGS = {
 
 
 class _Stretch(NamedTuple):
-    """One axis that is resized. `scale` is None where it is the ratio of the sizes."""
+    """One axis that is resized. `scale` is None where the node gives sizes instead."""
 
     axis: int
     old: Value
@@ -91,17 +92,21 @@ def _stretches(node: Node, b: Builder, scales: Value | None, sizes: Value | None
     for axis, scale in zip(axes, scales.constant().tolist(), strict=True):
         old = size_of(b, x, axis)
         if scale.is_integer():
-            stretches += [_Stretch(axis, old, b.op("tf.Mul", old, int(scale)), None)] if scale != 1 else []
+            stretches += [_Stretch(axis, old, b.op("tf.Mul", old, int(scale)), scale)] if scale != 1 else []
         else:
             stretches.append(_Stretch(axis, old, b.cast(b.op("tf.Mul", b.cast(old, "float32"), scale), "int32"), scale))
     return stretches
 
 
-def _hub_settings(stretches: Sequence[_Stretch], coordinates: str, rounding: str) -> dict[str, bool] | None:
+def _hub_settings(b: Builder, stretches: Sequence[_Stretch], coordinates: str, rounding: str) -> dict[str, bool] | None:
     if not all(stretch.is_fixed for stretch in stretches):
-        # PyTorch's variant differs only for a result of one element.
-        is_ratio = coordinates == "align_corners" or all(stretch.scale is None for stretch in stretches)
-        return _HUB_SETTINGS.get((coordinates.removeprefix("pytorch_"), rounding)) if is_ratio else None
+        if coordinates == "align_corners" or all(stretch.scale is None for stretch in stretches):
+            # PyTorch's variant differs only for a result of one element.
+            return _HUB_SETTINGS.get((coordinates.removeprefix("pytorch_"), rounding))
+        if not all(stretch.scale and stretch.scale.is_integer() for stretch in stretches):
+            return None
+        # A whole factor samples around each old element alike, so one size stands for all.
+        stretches = [s._replace(old=b.const(_ANY_SIZE), new=b.const(_ANY_SIZE * int(s.scale or 1))) for s in stretches]
     for (own_coordinates, own_rounding), settings in _HUB_SETTINGS.items():
         if bool(own_rounding) == bool(rounding) and all(
             _samples_alike(stretch, coordinates, rounding, own_coordinates, own_rounding) for stretch in stretches
@@ -165,7 +170,7 @@ def _resized(node: Node, b: Builder, stretches: Sequence[_Stretch], coordinates:
         raise Decline("runtimes round differently when they interpolate integers")
     rounding = rounding if mode == "nearest" else ""
     if stretches and mode != "cubic" and not node.get("antialias") and x.dtype != "float64":
-        settings = _hub_settings(stretches, coordinates, rounding)
+        settings = _hub_settings(b, stretches, coordinates, rounding)
         op = "tf.ResizeNearestNeighbor" if rounding else "tf.ResizeBilinear"
         if settings is not None and (image := _as_image(b, x, stretches, op, settings)):
             return image

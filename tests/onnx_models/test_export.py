@@ -1,0 +1,101 @@
+"""TensorFlow and TFLite models as ONNX."""
+
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models.making import fixed, noise, op_types
+from support import assert_close, evaluate, run_in
+
+import surgery
+from surgery.errors import MissingExtra, Refusal
+from surgery.formats import serialize
+from surgery.ir import Effect, Variable
+from surgery.testing import build_model, f32, i8, i32
+
+
+def assert_exports(model, *runs, tolerance=1e-5):
+    proto = fixed(model)
+    onnx.checker.check_model(proto)
+    for inputs in runs:
+        assert_close(run_in("onnxruntime", proto, inputs), evaluate(model, inputs), tolerance)
+    return proto
+
+
+def convolving():
+    def body(b, image):
+        return b.op("tf.Relu", b.op("tf.Conv2D", image, noise(3, 3, 2, 4), strides=[1, 2, 2, 1], padding="SAME"))
+
+    return build_model({"image": f32(None, 5, 6, 2)}, body, format="pb")
+
+
+def test_names_and_open_sizes_are_kept_and_nothing_is_printed(capfd):
+    proto = assert_exports(convolving(), [noise(1, 5, 6, 2)], [noise(3, 5, 6, 2)])
+    assert [item.name for item in (*proto.graph.input, *proto.graph.output)] == ["image", "output_0"]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_loop_with_a_branch_and_a_buffer():
+    def step(b, time, rows, h, results):
+        row = b.op("tf.GatherV2", rows, time, 0)
+        rising = b.op("tf.Greater", b.op("tf.Sum", row, [0]), 0)
+        (h,) = b.branch(rising, [h, row], lambda b, h, row: b.op("tf.Add", h, row), lambda b, h, row: h)
+        start = b.op("tf.Pack", time, 0)
+        results = b.op("tf.XlaDynamicUpdateSlice", results, b.op("tf.ExpandDims", h, 0), start)
+        return [b.op("tf.Add", time, 1), rows, h, results]
+
+    def body(b, rows):
+        def unfinished(b, time, rows, *rest):
+            return b.op("tf.Less", time, b.op("tf.GatherV2", b.op("tf.Shape", rows), 0, 0))
+
+        return b.loop([b.const(0), rows, b.const(noise(3)), b.op("tf.ZerosLike", rows)], unfinished, step)[2:]
+
+    proto = assert_exports(build_model([f32(None, 3)], body, format="pb"), [noise(7, 3)], [noise(2, 3)])
+    assert (op_types(proto)["Loop"], op_types(proto)["If"]) == (1, 1)
+
+
+def test_quantized_model_keeps_its_interface_and_weights():
+    def body(b, x):
+        kernel = b.const(np.int8(noise(4, 3) * 30), i8(4, 3, scale=0.02, zero_point=0))
+        result = i8(2, 4, scale=0.1, zero_point=-5)
+        (y,) = b.emit("tfl.FULLY_CONNECTED", x, kernel, None, types=[result])
+        return b.emit("tfl.PAD", y, b.const([[0, 0], [1, 0]]), types=[result.with_shape((2, 5))])
+
+    model, inputs = build_model([i8(2, 3, scale=0.05, zero_point=3)], body), [np.int8(noise(2, 3) * 40)]
+    (got,), (wanted,) = run_in("onnxruntime", fixed(model), inputs), run_in("litert", model, inputs)
+    assert got.dtype == wanted.dtype
+    assert np.abs(got.astype(int) - wanted).max() <= 1
+
+
+INTEGERS = np.int32([-7, 7, -8, 9])
+
+
+@pytest.mark.parametrize("op", ["tf.FloorDiv", "tf.FloorMod", "tf.TruncateDiv", "tf.Mod"])
+def test_integer_division_rounds_as_in_tensorflow(op):
+    model = build_model([i32(4), i32(4)], lambda b, x, y: b.op(op, x, y), format="pb")
+    assert_exports(model, [INTEGERS, np.int32([2, -2, -3, 3])])
+
+
+def test_state_is_refused_with_advice():
+    def body(b, x):
+        total = b.op("tf.Add", b.op("state.read", types=[x.type], effect=Effect.READS, variable="total"), x)
+        b.emit("state.write", total, effect=Effect.WRITES, variable="total")
+        return total
+
+    model = build_model([f32(2)], body, variables={"total": Variable(f32(2), noise(2))})
+    with pytest.raises(Refusal, match="--passes state-to-io"):
+        fixed(model)
+    assert len(fixed(model, target="onnx", passes="state-to-io").graph.input) == 2
+
+
+def test_failure_of_tf2onnx_is_a_refusal():
+    model = build_model([f32(2)], lambda b, x: b.op("tf.Expm1", x), format="pb")
+    with pytest.raises(Refusal, match="Expm1"):
+        serialize(model, "onnx")
+
+
+def test_missing_tf2onnx_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(MissingExtra, match=r"\[all\]"):
+        surgery.fix(convolving(), target="onnx", verify="off")
