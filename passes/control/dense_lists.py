@@ -24,6 +24,7 @@ def make_lists_dense(model: Model, context: Context) -> None:
         conversion = _Conversion(context)
         twin = graph.copy()
         try:
+            _check_users(twin)
             conversion.convert(twin, {})
         except Decline as reason:
             failed = conversion.current or nodes[0]
@@ -35,6 +36,12 @@ def make_lists_dense(model: Model, context: Context) -> None:
         model.graphs[index] = twin
         for node, built in conversion.edits:
             context.record([node], [new for new in built if new.graph is not None])
+
+
+def _check_users(graph: Graph) -> None:
+    for node in graph.walk():
+        if node.op not in (*CONVERTERS, "while", "if") and any(value.dtype == "list" for value in node.inputs):
+            raise Decline(f"{node.op} '{node.name}' takes the list itself")
 
 
 def _attributes(nodes: Sequence[Node]) -> set[str]:
@@ -54,8 +61,6 @@ class _Conversion:
                 self._convert_op(graph, node, known)
             elif node.op in ("while", "if"):
                 self._convert_nested(graph, node, known)
-            elif any(value in known for value in node.inputs):
-                raise Decline(f"{node.op} '{node.name}' takes the list itself")
         b = RuleBuilder(self._context)
         graph.outputs = [self._as_tensor(b, value, known, value.type) for value in graph.outputs]
         self._add(graph, b, self.current)
