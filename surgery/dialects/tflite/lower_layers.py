@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import Decline
-from ...ir import FLOATS, Builder, Node, Type, Value, numpy_dtype
+from ...ir import FLOATS, Array, Builder, Node, Type, Value, numpy_dtype
 from ...ops.sizes import known_ints, shape_of_rank
-from .operands import derived
+from .operands import interned, spread
 from .table import FUSES
 
 Lowering = Callable[[Node, Builder], Value | None]
@@ -60,7 +60,7 @@ def _window(node: Node, axes: str = "hw", dilated: bool = False) -> dict[str, An
     return options
 
 
-def _explicit_padding(node: Node) -> np.ndarray[Any, Any]:
+def _explicit_padding(node: Node) -> Array:
     return np.array(node["explicit_paddings"] if node["padding"] == "EXPLICIT" else [0] * 8, np.int32).reshape(4, 2)
 
 
@@ -74,7 +74,7 @@ def _padded_input(node: Node, b: Builder, fill: float = 0.0) -> Value:
 def _transposed(b: Builder, weights: Value, order: Sequence[int]) -> Value:
     if weights.const is None or weights.type.quant:
         return b.op("tf.Transpose", weights, list(order))
-    return b.const(weights.const.transpose(order), weights.dtype)
+    return b.const(interned(weights.const.transpose(order)), weights.dtype)
 
 
 def _zero_bias(b: Builder, node: Node, channels: int | None) -> Value:
@@ -109,21 +109,6 @@ def _conv_3d(node: Node, b: Builder) -> Value:
     return b.like(node, "tfl.CONV_3D", *node.inputs, bias, **_window(node, "dhw", dilated=True))[0]
 
 
-def _spread(b: Builder, weights: Value, dilations: Sequence[int]) -> Value:
-    """A dilated filter as a plain one, with zeros between its taps."""
-    if set(dilations) == {1}:
-        return weights
-    taps = weights.constant()
-
-    def spread() -> np.ndarray[Any, Any]:
-        sizes = [(size - 1) * step + 1 for size, step in zip(taps.shape, dilations)]
-        result = np.zeros((*sizes, *taps.shape[2:]), taps.dtype)
-        result[:: dilations[0], :: dilations[1]] = taps
-        return result
-
-    return b.const(derived(taps, ("spread", *dilations), spread), weights.dtype)
-
-
 def _transpose_conv(node: Node, b: Builder) -> Value:
     sizes, weights, x = node.inputs
     depth, channels = shape_of_rank(weights, 4)[2], shape_of_rank(node.output, 4)[3]
@@ -132,7 +117,9 @@ def _transpose_conv(node: Node, b: Builder) -> Value:
     if sizes.shape == (2,):
         batch = b.op("tf.Slice", b.op("tf.Shape", x), [0], [1])
         sizes = b.op("tf.ConcatV2", batch, b.cast(sizes, "int32"), [weights.static_shape()[2]], 0)
-    weights = _transposed(b, _spread(b, weights, _spatial(node, "dilations")), [2, 0, 1, 3])
+    if (dilations := _spatial(node, "dilations")) != [1, 1]:
+        weights = b.const(spread(weights.constant(), (*dilations, 1, 1)))
+    weights = _transposed(b, weights, [2, 0, 1, 3])
     paddings = _explicit_padding(node)
     if not paddings.any():
         return b.like(node, "tfl.TRANSPOSE_CONV", b.cast(sizes, "int32"), weights, x, **_window(node))[0]
@@ -142,13 +129,17 @@ def _transpose_conv(node: Node, b: Builder) -> Value:
     return b.op("tf.Slice", uncropped, paddings[:, 0].copy(), sizes)
 
 
-def _pool(node: Node, b: Builder) -> Value:
+def pool_options(node: Node) -> dict[str, Any]:
     height, width = _spatial(node, "ksize")
+    return {"filter_height": height, "filter_width": width, **_window(node)}
+
+
+def _pool(node: Node, b: Builder) -> Value:
     if node.op == "tf.AvgPool":
         op, x = "tfl.AVERAGE_POOL_2D", node.inputs[0]
     else:
         op, x = "tfl.MAX_POOL_2D", _padded_input(node, b, float(np.finfo(np.float32).min))
-    return b.like(node, op, x, filter_height=height, filter_width=width, **_window(node))[0]
+    return b.like(node, op, x, **pool_options(node))[0]
 
 
 def _fully_connected(node: Node, b: Builder, x: Value, weights: Value, transposed: bool) -> Value:

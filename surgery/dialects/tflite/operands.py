@@ -25,6 +25,7 @@ LAYERS = {
 
 _T = TypeVar("_T")
 _derived: dict[int, dict[Hashable, Any]] = {}
+_views: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 
 
 def derived(source: Array, key: Hashable, compute: Callable[[], _T]) -> _T:
@@ -36,6 +37,22 @@ def derived(source: Array, key: Hashable, compute: Callable[[], _T]) -> _T:
     if key not in known:
         known[key] = compute()
     return known[key]
+
+
+def interned(view: Array) -> Array:
+    """The one array object for a view of some memory, by which a writer knows it without reading it."""
+    return _views.setdefault((view.__array_interface__["data"][0], view.shape, view.strides, view.dtype), view)
+
+
+def spread(taps: Array, dilations: tuple[int, ...], zero: int = 0) -> Array:
+    """A dilated filter as a plain one, with `zero` between its taps. `dilations` has an entry for each axis."""
+
+    def compute() -> Array:
+        result = np.full([(size - 1) * step + 1 for size, step in zip(taps.shape, dilations)], zero, taps.dtype)
+        result[tuple(slice(None, None, step) for step in dilations)] = taps
+        return result
+
+    return derived(taps, ("spread", dilations, zero), compute)
 
 
 def note(b: Builder, kind: NoteKind, text: str) -> None:
@@ -60,7 +77,14 @@ def is_hybrid(node: Node) -> bool:
 
 def stored(value: Value) -> Array | None:
     """The contents of a constant, dense or sparse."""
+    if value.node.op == "tfl.DENSIFY":
+        return stored(value.node.inputs[0])
     return np.asarray(value.node["dense"]()) if value.node.op == SPARSE else value.const
+
+
+def is_unpacked(value: Value) -> bool:
+    """Whether a value is a constant that the runtime dequantizes or widens."""
+    return value.node.op == "tfl.DEQUANTIZE" and stored(value.node.inputs[0]) is not None
 
 
 def dequantized(array: Array, quant: Quant | None) -> Array:
@@ -69,12 +93,13 @@ def dequantized(array: Array, quant: Quant | None) -> Array:
 
 def real(b: Builder, value: Value) -> Value:
     """The float32 that a quantized value stands for; any other value as it is, but dense."""
-    array = stored(value)
-    if not is_quantized(value):
-        return b.const(array, value.type) if value.node.op == SPARSE else value
+    source = value.node.inputs[0] if is_unpacked(value) else value
+    array = stored(source)
     if array is None:
-        return b.op("tfl.DEQUANTIZE", value)
-    return b.const(dequantized(array, value.type.quant))
+        return b.op("tfl.DEQUANTIZE", value) if is_quantized(value) else value
+    if source is not value or is_quantized(value):
+        return b.const(dequantized(array, source.type.quant))
+    return value if value.const is not None else b.const(array, value.type)
 
 
 def hybrid_weights(b: Builder, value: Value) -> Value:

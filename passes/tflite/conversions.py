@@ -1,0 +1,155 @@
+"""CAST, QUANTIZE and DEQUANTIZE in forms that a target lacks, and the chains of them that other repairs leave."""
+
+from __future__ import annotations
+
+from surgery.dialects.tflite.operands import is_quantized, quantized_as, real
+from surgery.errors import Decline
+from surgery.ir import FLOATS, INPUT, Graph, Model, Node, Quant, Type, Value
+from surgery.rewrite import Context, Phase, RuleBuilder, graph_pass, rule
+
+from .probing import accepts
+
+EIGHT_BIT = ("int8", "uint8")
+_WHOLE_NUMBERS = Quant((1.0,), (0,))
+_CONVERSIONS = ("tfl.QUANTIZE", "tfl.DEQUANTIZE")
+
+
+def other_sign(type: Type) -> Type:
+    """The int8 type for the values of a uint8 one, or the reverse."""
+    assert type.quant is not None
+    dtype, shift = ("int8", -128) if type.dtype == "uint8" else ("uint8", 128)
+    return Type(dtype, type.shape, type.quant._replace(zero_point=tuple(z + shift for z in type.quant.zero_point)))
+
+
+def is_eight_bit(value: Value) -> bool:
+    return value.dtype in EIGHT_BIT and value.type.quant is not None
+
+
+def _only_moved_and_cast(start: Value) -> tuple[list[Value], list[Node]] | None:
+    """The values that hold the elements of `start`, and the casts that read them; None if anything else does."""
+    values, casts = [start], []
+    for value in values:
+        if value.is_output:
+            return None
+        for user in dict.fromkeys(user for user, _ in value.uses):
+            if user.op == "tf.Cast":
+                casts.append(user)
+            elif user.spec and user.spec.moves_data and user.data_inputs() == [value]:
+                values += user.outputs
+            elif user.op != "tf.Shape":
+                return None
+    return values, casts
+
+
+def _label_inputs(graph: Graph, context: Context) -> None:
+    for value in graph.inputs:
+        found = _only_moved_and_cast(value) if value.dtype in EIGHT_BIT and not value.type.quant else None
+        if not found or not found[1]:
+            continue
+        labelled = Node(INPUT, (), [value.type._replace(quant=_WHOLE_NUMBERS)]).output
+        casts = [Node("tfl.CAST", cast.inputs, [cast.output.type]) for cast in found[1]]
+        widening = Node("tfl.DEQUANTIZE", [labelled], [Type("float32", value.shape)])
+        is_needed = "cast-to-dequantize" in context.requested or not all(accepts(context.target, c) for c in casts)
+        if is_needed and accepts(context.target, widening):
+            for held in found[0]:
+                held.type = held.type._replace(quant=_WHOLE_NUMBERS)
+            context.assume(f"the input '{value.label}' now has scale 1 and zero point 0, which keeps its values")
+            context.record()
+
+
+@graph_pass("cast-to-dequantize", Phase.FUSE, priority=40)
+def label_inputs(model: Model, context: Context) -> None:
+    """Read 8-bit data with DEQUANTIZE where the target has no CAST for it."""
+    if context.target.format == "tflite":
+        for graph in model.graphs:
+            _label_inputs(graph, context)
+
+
+@rule("cast-to-dequantize", "tf.Cast", quantized=True)
+def cast_to_dequantize(node: Node, b: RuleBuilder) -> Value | None:
+    """Read 8-bit data with DEQUANTIZE where the target has no CAST for it."""
+    (x,) = node.inputs
+    quant = x.type.quant
+    if quant is None or quant.per_channel or b.target.format != "tflite":
+        return None
+    # CAST gives the stored numbers, so the parameters must be undone.
+    (scale,), (zero_point,) = quant.scale, quant.zero_point
+    numbers = b.op("tfl.DEQUANTIZE", x)
+    if scale != 1:
+        numbers = b.op("tf.Mul", numbers, 1 / scale)
+    if zero_point:
+        numbers = b.op("tf.Add", numbers, zero_point)
+    if scale != 1 and node.output.dtype not in FLOATS:
+        numbers = b.op("tf.Round", numbers)
+    return b.cast(numbers, node.output.dtype)
+
+
+@rule("convert-in-steps", *_CONVERSIONS, quantized=True, priority=3)
+def convert_by_other_sign(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Quantize or dequantize by way of a type that the target has a kernel for."""
+    (x,) = node.inputs
+    eight_bit = node.output if node.op == "tfl.QUANTIZE" else x
+    if not is_eight_bit(eight_bit) or x.const is not None or not b.target.has("tfl.QUANTIZE"):
+        return None
+    between = quantized_as(b, x, other_sign(eight_bit.type))
+    results = b.like(node, node.op, between)
+    return results if accepts(b.target, between.node) and accepts(b.target, results[0].node) else None
+
+
+@rule("convert-in-steps", "tfl.QUANTIZE", quantized=True, priority=4)
+def requantize_by_float(node: Node, b: RuleBuilder) -> Value | None:
+    """Quantize or dequantize by way of a type that the target has a kernel for."""
+    (x,) = node.inputs
+    if not is_quantized(x):
+        return None
+    return x if x.type == node.output.type else quantized_as(b, real(b, x), node.output.type)
+
+
+def _is_lossless(conversion: Node) -> bool:
+    (x,) = conversion.inputs
+    if conversion.op == "tfl.DEQUANTIZE":
+        return is_eight_bit(x)
+    return (
+        conversion.op == "tfl.QUANTIZE" and is_eight_bit(x) and other_sign(x.type)[::2] == conversion.output.type[::2]
+    )
+
+
+def _merge(node: Node, b: RuleBuilder) -> Value | None:
+    first = node.inputs[0].node
+    if first.op not in _CONVERSIONS:
+        return None
+    (x,) = first.inputs
+    if _is_lossless(first) and x.type[::2] == node.output.type[::2]:
+        return x
+    # A requantization rounds in fixed point, so it cannot stand for a trip through float.
+    if first.op != "tfl.QUANTIZE" or not (_is_lossless(first) or (node.op == first.op and _is_lossless(node))):
+        return None
+    (merged,) = b.like(node, node.op, x)
+    return merged if accepts(b.target, merged.node) else None
+
+
+@rule("merge-conversions", *_CONVERSIONS, quantized=True, phase=Phase.SIMPLIFY)
+def merge_conversions(node: Node, b: RuleBuilder) -> Value | None:
+    """Drop a DEQUANTIZE, or a change between int8 and uint8, that the next conversion undoes."""
+    return _merge(node, b)
+
+
+@rule("merge-conversions", *_CONVERSIONS, quantized=True, phase=Phase.FINISH)
+def merge_left_conversions(node: Node, b: RuleBuilder) -> Value | None:
+    """Drop a DEQUANTIZE, or a change between int8 and uint8, that the next conversion undoes."""
+    return _merge(node, b)
+
+
+@rule("move-in-float", "tf.*", quantized=True, priority=15)
+def move_in_float(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Dequantize around an op that only moves or picks elements, which changes no value."""
+    spec, data = node.spec, node.data_inputs()
+    if spec is None or not (spec.moves_data or node.op in _PICKING) or not any(map(is_quantized, data)):
+        return None
+    if not all(map(is_quantized, data)):
+        raise Decline("only some of its operands are quantized")
+    results = b.copy(node, [real(b, value) if value in data else value for value in node.inputs])
+    return [quantized_as(b, new, old.type) for new, old in zip(results, node.outputs)]
+
+
+_PICKING = ("tf.ArgMax", "tf.ArgMin", "tf.TopKV2", "tf.Shape", "tf.Maximum", "tf.Minimum", "tf.Max", "tf.Min")

@@ -1,0 +1,117 @@
+"""Builtins that a target has, but not with one of their features or in the version that their file declares."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from surgery.dialects.tflite.operands import LAYERS
+from surgery.errors import Decline
+from surgery.ir import Node, Value
+from surgery.ops.sizes import shape_of_rank
+from surgery.ops.windows import same_padding
+from surgery.rewrite import Rule, RuleBuilder, rule
+from surgery.targets import overstates_version
+
+from . import forms
+from .probing import Form, accepts
+
+# Spreading a dilated filter multiplies its size and its cost by about this much before batches are the better way.
+_SPREAD_LIMIT = 4
+
+
+def _is_the_obstacle(form: Form, name: str, node: Node, b: RuleBuilder) -> bool:
+    if name in b.context.requested:
+        return True
+    return accepts(b.target, forms.plainest(node)) and not accepts(b.target, forms.plainest(node, but=form))
+
+
+def _removing(form: Form, name: str, summary: str, *ops: str) -> Rule:
+    def remove(node: Node, b: RuleBuilder) -> Value | Sequence[Value] | None:
+        return form(node, b) if _is_the_obstacle(form, name, node, b) else None
+
+    remove.__doc__ = summary
+    return rule(name, *ops, quantized=True, priority=1)(remove)
+
+
+_FUSING = (
+    *LAYERS, "tfl.CONV_3D", "tfl.ADD", "tfl.SUB", "tfl.MUL", "tfl.DIV", "tfl.AVERAGE_POOL_2D", "tfl.MAX_POOL_2D",
+    "tfl.L2_POOL_2D", "tfl.L2_NORMALIZATION", "tfl.CONCATENATION",
+)  # fmt: skip
+
+unfuse_activations = _removing(
+    forms.without_activation, "unfuse-activations", "Make a fused activation an op of its own.", *_FUSING
+)
+flatten_dense = _removing(
+    forms.on_matrices,
+    "flatten-dense",
+    "Give FULLY_CONNECTED a matrix, and reshape its result in place of keep_num_dims.",
+    "tfl.FULLY_CONNECTED",
+)
+add_zero_bias = _removing(forms.with_bias, "add-zero-bias", "Give a layer without a bias one of zeros.", *LAYERS)
+unfuse_bias = _removing(
+    forms.without_transposed_bias, "unfuse-bias", "Add the bias of TRANSPOSE_CONV after it.", "tfl.TRANSPOSE_CONV"
+)
+split_groups = _removing(
+    forms.without_groups, "split-groups", "Run a grouped convolution as one convolution per group.", "tfl.CONV_2D"
+)
+spread_filter = _removing(
+    forms.without_dilation, "spread-filter", "Put zeros between the taps of a dilated filter.", *forms.CONVOLUTIONS
+)
+widen_weights = _removing(
+    forms.with_whole_bytes,
+    "widen-weights",
+    "Store 4-bit and 2-bit weights as int8.",
+    *LAYERS,
+    "tfl.EMBEDDING_LOOKUP",
+    "tfl.BATCH_MATMUL",
+    "tfl.DEQUANTIZE",
+)
+densify_weights = _removing(forms.with_dense_weights, "densify-weights", "Store sparse weights in full.", *LAYERS)
+complete_lstm = _removing(
+    forms.with_all_operands,
+    "complete-lstm",
+    "Give an LSTM of 20 operands the 24 that newer kernels expect.",
+    "tfl.LSTM",
+    "tfl.UNIDIRECTIONAL_SEQUENCE_LSTM",
+)
+
+
+@rule("lower-op-version", "tfl.*", quantized=True, priority=-8)
+def lower_op_version(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Declare the op version that a node needs, where its file gave it that of a more demanding one."""
+    if not overstates_version(node):
+        return None
+    types = [value.type for value in node.outputs]
+    return b.emit(node.op, *node.inputs, types=types, graphs=node.graphs, effect=node.effect, **node.attrs)
+
+
+@rule("dilation-to-batches", *forms.CONVOLUTIONS, quantized=True)
+def dilation_to_batches(node: Node, b: RuleBuilder) -> Value | None:
+    """Run a widely dilated convolution as a plain one over the interleaved parts of its input."""
+    x, steps = node.inputs[0], forms.dilations(node)
+    is_cheaper = steps[0] * steps[1] > _SPREAD_LIMIT or node.inputs[1].const is None
+    if not is_cheaper or not _is_the_obstacle(forms.without_dilation, "dilation-to-batches", node, b):
+        return None
+    if (node["stride_h"], node["stride_w"]) != (1, 1):
+        raise Decline("a convolution with both strides and dilation cannot be run in batches")
+    paddings, crops = [], []
+    for size, taps, step in zip(x.static_shape()[1:3], node.inputs[1].static_shape()[1:3], steps):
+        before, after = same_padding(size, taps, 1, step) if node["padding"] == "SAME" else (0, 0)
+        excess = -(size + before + after) % step
+        paddings.append([before, after + excess])
+        crops.append([0, excess])
+    parts = b.op("tf.SpaceToBatchND", x, steps, paddings)
+    window = node.inputs[1].static_shape()[1:3]
+    batch, height, width, _ = parts.static_shape()
+    shape = [batch, height - window[0] + 1, width - window[1] + 1, shape_of_rank(node.output, 4)[3]]
+    options = {**node.attrs, **forms.UNDILATED, "padding": "VALID"}
+    (result,) = b.emit(node.op, parts, *node.inputs[1:], types=[node.output.type.with_shape(shape)], **options)
+    return b.op("tf.BatchToSpaceND", result, steps, crops)
+
+
+@rule("matmul-to-batched", "tf.MatMul")
+def matmul_to_batched(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Multiply matrices with BATCH_MATMUL where FULLY_CONNECTED is missing, or needs constant weights."""
+    if not b.target.has("tfl.BATCH_MATMUL"):
+        return None
+    return b.like(node, "tfl.BATCH_MATMUL", *node.inputs, adj_x=node["transpose_a"], adj_y=node["transpose_b"])

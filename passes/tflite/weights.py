@@ -1,0 +1,153 @@
+"""Quantized and half-precision weights that a target cannot run as they are. They stay small where it allows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from surgery.dialects.tflite.describe import activate, note_float_arithmetic
+from surgery.dialects.tflite.operands import (
+    LAYERS,
+    hybrid_weights,
+    interned,
+    is_hybrid,
+    is_quantized,
+    is_unpacked,
+    optional,
+    real,
+)  # fmt: skip
+from surgery.dialects.tflite.rows import as_rows, with_last_size
+from surgery.dialects.tflite.state import STATE_OPERANDS
+from surgery.dialects.tflite.table import ACTIVATION
+from surgery.ir import Builder, Node, Quant, Type, Value
+from surgery.ops.sizes import shape_of_rank
+from surgery.rewrite import RuleBuilder, rule
+
+from .forms import plainest
+from .probing import accepts, rebuilt
+
+_WEIGHTED = (*LAYERS, *STATE_OPERANDS, "tfl.BATCH_MATMUL", "tfl.EMBEDDING_LOOKUP", "tfl.CONV_3D")
+_ASYMMETRIC = "asymmetric_quantize_inputs"
+
+
+def _takes_its_types(b: RuleBuilder, node: Node) -> bool:
+    """Whether the target runs a node's kind of weights, whatever it thinks of the node's other features."""
+    return accepts(b.target, plainest(node))
+
+
+def _is_needed(name: str, node: Node, b: RuleBuilder) -> bool:
+    return name in b.context.requested or not _takes_its_types(b, node)
+
+
+def _has_channel_scales(node: Node) -> bool:
+    weights = node.inputs[1]
+    return weights.const is not None and weights.type.quant is not None and weights.type.quant.per_channel
+
+
+@rule("dense-to-conv", "tfl.FULLY_CONNECTED", quantized=True, priority=-6)
+def dense_to_conv(node: Node, b: RuleBuilder) -> Value | None:
+    """Run FULLY_CONNECTED as a 1x1 CONV_2D, which took weights quantized per channel years earlier."""
+    if not _has_channel_scales(node) or not _is_needed("dense-to-conv", node, b):
+        return None
+    x, weights = node.inputs[:2]
+    units, depth = weights.static_shape()
+    # One image per row, since hybrid kernels choose their input's scale image by image.
+    count = shape_of_rank(as_rows(Builder(), x, depth), 2)[0]
+    images = b.reshape(x, [count or -1, 1, 1, depth])
+    taps = b.const(interned(weights.constant()[:, None, None, :]), weights.type)
+    options = {"padding": "VALID", "stride_h": 1, "stride_w": 1, ACTIVATION: node[ACTIVATION]}
+    if "quantized_bias_type" in node.attrs:
+        options["quantized_bias_type"] = node["quantized_bias_type"]
+    type = node.output.type.with_shape([count, 1, 1, units])
+    (result,) = b.emit("tfl.CONV_2D", images, taps, *node.inputs[2:], types=[type], **options)
+    if not _takes_its_types(b, result.node):
+        return None
+    b.note("inexact", "FULLY_CONNECTED now runs in the quantized kernel of CONV_2D, which may round differently")
+    if node["keep_num_dims"] and x.rank != 2:
+        return with_last_size(b, result, x, units)
+    return b.reshape(result, [count or -1, units])
+
+
+@rule("symmetric-hybrid", *_WEIGHTED, quantized=True, priority=-5)
+def symmetric_hybrid(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Have a hybrid kernel quantize its input symmetrically, as the first ones did."""
+    if not (is_hybrid(node) and node.attrs.get(_ASYMMETRIC)) or not _is_needed("symmetric-hybrid", node, b):
+        return None
+    results = rebuilt(b, node, **{_ASYMMETRIC: False})
+    b.note("inexact", f"hybrid {node.op[4:]} now quantizes its input symmetrically, so rounding differs")
+    return results if _takes_its_types(b, results[0].node) else None
+
+
+@rule("scale-after-layer", "tfl.FULLY_CONNECTED", "tfl.CONV_2D", quantized=True, priority=-4)
+def scale_after_layer(node: Node, b: RuleBuilder) -> Value | None:
+    """Give hybrid weights one scale, and multiply each channel of the result by the rest of its own."""
+    if not (is_hybrid(node) and _has_channel_scales(node)) or not _is_needed("scale-after-layer", node, b):
+        return None
+    x, weights = node.inputs[:2]
+    scales = np.array(weights.type.quant.scale if weights.type.quant else (), np.float32)
+    uniform = b.const(weights.const, weights.type._replace(quant=Quant((float(scales.max()),), (0,))))
+    options = {ACTIVATION: "NONE", **({_ASYMMETRIC: False} if node.op == "tfl.FULLY_CONNECTED" else {})}
+    (sums,) = rebuilt(b, node, [x, uniform, b.const(np.zeros_like(scales))], **options)
+    if not _takes_its_types(b, sums.node):
+        return None
+    b.note("inexact", f"hybrid {node.op[4:]} now quantizes its input symmetrically, so rounding differs")
+    result, bias = b.op("tf.Mul", sums, scales / scales.max()), optional(node, 2)
+    return activate(b, b.op("tf.Add", result, bias) if bias else result, node[ACTIVATION])
+
+
+def _float_options(node: Node) -> dict[str, object]:
+    plain = {_ASYMMETRIC: False, "intermediates": ()}
+    return {name: value for name, value in plain.items() if name in node.attrs}
+
+
+@rule("dequantize-at-run-time", *_WEIGHTED, quantized=True, priority=-3)
+def dequantize_at_run_time(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Keep hybrid weights 8-bit in the file, behind a DEQUANTIZE, and compute in float."""
+    name = "dequantize-at-run-time"
+    if not is_hybrid(node) or not _is_needed(name, node, b):
+        return None
+    # A microcontroller would hold the floats in its arena, and has far less memory than flash.
+    if b.target.runtime == "tflite-micro" and name not in b.context.requested:
+        return None
+    operands = list(node.inputs)
+    for position, value in enumerate(operands):
+        if is_quantized(value):
+            widening = Node("tfl.DEQUANTIZE", [hybrid_weights(b, value)], [Type("float32", value.shape)])
+            if not accepts(b.target, widening) or b.target.avoids(widening):
+                return None
+            operands[position] = b.op(widening.op, *widening.inputs)
+    results = rebuilt(b, node, operands, **_float_options(node))
+    note_float_arithmetic(b, node)
+    return results if _takes_its_types(b, results[0].node) else None
+
+
+def _warn_of_growth(b: RuleBuilder, packed: Value) -> None:
+    factor = {"float16": 2, "int16": 2, "int4": 8, "int2": 16}.get(packed.dtype, 4)
+    b.note(
+        "warning",
+        f"{b.target.name} cannot run these {packed.dtype} weights as they are, so they are stored as float32, "
+        f"which makes them {factor} times as large",
+    )
+
+
+@rule("dequantize-weights", *_WEIGHTED, quantized=True, priority=-2)
+def dequantize_weights(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Store hybrid and float16 weights as float32."""
+    hybrid = is_hybrid(node)
+    packed = [value for value in node.inputs if is_unpacked(value) or (hybrid and is_quantized(value))]
+    if not packed or not _is_needed("dequantize-weights", node, b):
+        return None
+    if hybrid:
+        note_float_arithmetic(b, node)
+    for value in packed:
+        _warn_of_growth(b, value.node.inputs[0] if is_unpacked(value) else value)
+    operands = [real(b, hybrid_weights(b, value)) if value in packed else value for value in node.inputs]
+    return rebuilt(b, node, operands, **_float_options(node))
+
+
+@rule("dequantize-weights", "tfl.DEQUANTIZE", quantized=True, priority=2)
+def fold_dequantize(node: Node, b: RuleBuilder) -> Value | None:
+    """Store hybrid and float16 weights as float32."""
+    if not is_unpacked(node.output):
+        return None
+    _warn_of_growth(b, node.inputs[0])
+    return real(b, node.output)
