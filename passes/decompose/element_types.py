@@ -1,0 +1,131 @@
+"""Ops on an element type that the target's kernel lacks, run on another."""
+
+from __future__ import annotations
+
+from surgery.ir import INTEGERS, Node, Value
+from surgery.rewrite import Note, RuleBuilder, rule
+
+from .native import has
+
+# Ops that give the same result on a wider type, whatever the values are.
+_ORDERING = frozenset({
+    "tf.Equal", "tf.NotEqual", "tf.Less", "tf.LessEqual", "tf.Greater", "tf.GreaterEqual", "tf.Maximum", "tf.Minimum",
+    "tf.Max", "tf.Min", "tf.ArgMax", "tf.ArgMin", "tf.TopKV2", "tf.Relu", "tf.Relu6", "tf.Sign", "tf.MaxPool",
+})  # fmt: skip
+# Ops that take whole numbers to whole numbers, on floats too.
+_WHOLE = frozenset({
+    "tf.Add", "tf.Sub", "tf.Mul", "tf.Neg", "tf.Abs", "tf.Square", "tf.SquaredDifference", "tf.FloorDiv", "tf.FloorMod",
+    "tf.TruncateDiv", "tf.Mod", "tf.Sum", "tf.Prod", "tf.Cumsum", "tf.Cumprod", "tf.MatMul", "tf.BatchMatMulV2",
+    "tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.ScatterNd",
+})  # fmt: skip
+_SHORT = ("int8", "uint8", "int16", "uint16")
+NARROWER = {"int64": "int32", "float64": "float32", "float16": "float32", "bfloat16": "float32"}
+
+
+def note_conversion(dtype: str, substitute: str) -> Note | None:
+    """What to tell the user when data of one type is computed in another; None if that is exact."""
+    if dtype in _SHORT or dtype == "bool":
+        return None
+    if dtype not in INTEGERS:
+        return Note("inexact", f"{dtype} is computed as {substitute} inside the model, so rounding differs")
+    limit = "2,147,483,647" if substitute == "int32" else "16,777,216"
+    return Note("assumed", f"{dtype} values are computed as {substitute}, so they must not exceed {limit} in magnitude")
+
+
+def with_dtype(attrs: dict[str, object], dtype: str, substitute: str) -> dict[str, object]:
+    return {name: substitute if isinstance(value, str) and value == dtype else value for name, value in attrs.items()}
+
+
+def _computed_as(node: Node, b: RuleBuilder, substitute: str) -> list[Value]:
+    data = node.data_inputs()
+    dtype = data[0].dtype
+    if note := note_conversion(dtype, substitute):
+        b.note(*note)
+    operands = [b.cast(value, substitute) if value in data else value for value in node.inputs]
+    attrs = {name: value for name, value in node.attrs.items() if name not in ("T", "dtype", "Tparams")}
+    if node.op in ("tf.Unpack", "tf.Split", "tf.SplitV"):
+        attrs["num" if node.op == "tf.Unpack" else "num_split"] = len(node.outputs)
+    return [b.cast(new, old.dtype) for new, old in zip(b.emit(node.op, *operands, **attrs), node.outputs)]
+
+
+def _data_type(node: Node) -> str | None:
+    """The one element type of an op's data, if it is an op that can be run on another."""
+    spec = node.spec
+    dtypes = {value.dtype for value in node.data_inputs()}
+    if spec is None or spec.infer is None or node.op in ("tf.Cast", "tf.Bitcast") or node.effect or len(dtypes) != 1:
+        return None
+    return dtypes.pop()
+
+
+def _keeps_values(node: Node) -> bool:
+    return node.op in _ORDERING or (node.spec is not None and node.spec.moves_data)
+
+
+@rule("change-element-type", "tf.*", priority=6)
+def compute_in_32_bits(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Run an op on an element type that the target's kernel has, between casts."""
+    dtype = _data_type(node)
+    if dtype is None or not has(b, "tf.Cast"):
+        return None
+    if dtype in _SHORT and (_keeps_values(node) or node.op in _WHOLE or node.op == "tf.Pow"):
+        return _computed_as(node, b, "int32")
+    return _computed_as(node, b, NARROWER[dtype]) if dtype in NARROWER else None
+
+
+@rule("change-element-type", "tf.*", priority=7)
+def compute_in_float(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Run an op on an element type that the target's kernel has, between casts."""
+    dtype = _data_type(node)
+    is_exact = (dtype in (*_SHORT, "int32", "bool") and _keeps_values(node)) or (dtype == "int32" and node.op in _WHOLE)
+    return _computed_as(node, b, "float32") if is_exact and has(b, "tf.Cast") else None
+
+
+@rule("int32-indices", "tf.*", quantized=True, priority=-5)
+def int32_indices(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Give an op its axes, sizes and indices as int32."""
+    spec = node.spec
+    roles = spec.roles(len(node.inputs)) if spec else []
+    wide = [role.index and value.dtype in INTEGERS - {"int32"} for value, role in zip(node.inputs, roles)]
+    if not any(wide) or (node.op == "tf.ReverseSequence" and b.target.format == "pb"):
+        return None
+
+    def narrowed(value: Value) -> Value:
+        # A constant beyond int32's range can only mean "to the end".
+        return (
+            b.cast(value, "int32")
+            if value.const is None
+            else b.const(value.const.astype("int64").clip(-(2**31), 2**31 - 1), "int32")
+        )
+
+    return b.like(
+        node, node.op, *[narrowed(x) if is_wide else x for x, is_wide in zip(node.inputs, wide)], **node.attrs
+    )
+
+
+@rule("int32-indices", "tf.ArgMax", "tf.ArgMin", "tf.Shape", "tf.Size", "tf.TopKV2", quantized=True, priority=-4)
+def int32_results(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Give an op its axes, sizes and indices as int32."""
+    *data, positions = node.outputs
+    if positions.dtype == "int32":
+        return None
+    name = next(name for name in ("output_type", "out_type", "index_type") if node.get(name))
+    *data, narrow = b.emit(node.op, *node.inputs, **{**node.attrs, name: "int32"})
+    return [*data, b.cast(narrow, positions.dtype)]
+
+
+@rule("cast-in-steps", "tf.Cast", priority=1)
+def cast_through_int32(node: Node, b: RuleBuilder) -> Value | None:
+    """Cast by way of a type that holds every value."""
+    (x,), dtype = node.inputs, node.output.dtype
+    if x.dtype == dtype:
+        return x
+    is_exact = x.dtype in (*_SHORT, "bool") or dtype in _SHORT
+    return b.cast(b.cast(x, "int32"), dtype) if is_exact and "int32" not in (x.dtype, dtype) else None
+
+
+@rule("cast-in-steps", "tf.Cast", priority=1)
+def cast_through_float(node: Node, b: RuleBuilder) -> Value | None:
+    """Cast by way of a type that holds every value."""
+    (x,), dtype = node.inputs, node.output.dtype
+    is_exact = x.dtype in (*_SHORT, "bool", "float16", "bfloat16")
+    return b.cast(b.cast(x, "float32"), dtype) if is_exact and dtype != "float32" and dtype not in _SHORT else None

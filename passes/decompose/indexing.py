@@ -1,0 +1,196 @@
+"""Reading and writing at positions that are known only at run time."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from surgery.ir import Node, Value
+from surgery.ops.sizes import product
+from surgery.rewrite import RuleBuilder, rule
+
+from .native import has
+from .terms import NUMBERS, Term
+from .views import (
+    concat,
+    element,
+    gather,
+    positions_along,
+    reshape,
+    run_time_size,
+    shape_of,
+    size_of,
+    spread,
+    take,
+    transpose,
+    warn_finite_only,
+    zero_like,
+)
+
+
+def _flat_positions(b: RuleBuilder, indices: Value, x: Value) -> Value:
+    """Coordinates in the leading axes of `x` as a vector of positions in those axes laid flat."""
+    *listed, depth = shape_of(indices)[:-1] + (size_of(indices, -1),)
+    coordinates = reshape(b, b.cast(indices, "int32"), (product(listed), depth))
+    columns = [take(b, coordinates, 1, range(axis, axis + 1)) for axis in range(depth or 0)]
+    position = Term(b, columns[0])
+    for axis, column in enumerate(columns[1:], 1):
+        position = position * run_time_size(b, x, axis) + column
+    return reshape(b, position.value, [product(listed)])
+
+
+def _as_matrix(b: RuleBuilder, x: Value, depth: int) -> Value:
+    shape = shape_of(x)
+    return reshape(b, x, (product(shape[:depth]), product(shape[depth:])))
+
+
+@rule("flatten-gather", "tf.GatherNd", quantized=True)
+def gather_nd_to_gather(node: Node, b: RuleBuilder) -> Value:
+    """Reduce a gather to one with a vector of indices and no batch axes."""
+    x, indices = node.inputs
+    picked = gather(b, _as_matrix(b, x, size_of(indices, -1)), 0, _flat_positions(b, indices, x))
+    return reshape(b, picked, shape_of(node.output))
+
+
+def _hits(b: RuleBuilder, indices: Value, x: Value) -> Term:
+    """A float matrix with a 1 where a row of `x` (down) is the one that an index (across) names."""
+    row_numbers = positions_along(b, _as_matrix(b, x, size_of(indices, -1)), 0)
+    named = b.cast(_flat_positions(b, indices, x), "float32")
+    return Term(b, spread(b, b.cast(row_numbers, "float32"), 0, 2)).matches(named)
+
+
+@rule("scatter-to-gather", "tf.TensorScatterUpdate", quantized=True)
+def scatter_update_to_gather(node: Node, b: RuleBuilder) -> Value:
+    """Scatter by gathering each row from the old data or from the updates."""
+    x, indices, updates = node.inputs
+    old, new = _as_matrix(b, x, size_of(indices, -1)), _as_matrix(b, updates, indices.static_rank() - 1)
+    if indices.const is not None:
+        table = np.arange(size_of(old, 0))
+        table[_flat_positions(b, indices, x).constant()] = len(table) + np.arange(size_of(new, 0))
+        sources = b.const(table, "int32")
+    else:
+        # The updates follow the old rows, so the highest number that applies to a row is the last update to it.
+        numbers = (Term(b, positions_along(b, new, 0)) + run_time_size(b, old, 0)).cast("float32")
+        last = (_hits(b, indices, x) * numbers).reduce("Max", 1, keep_dims=False)
+        sources = last.op("Maximum", b.cast(positions_along(b, old, 0), "float32")).cast("int32").value
+    return reshape(b, gather(b, concat(b, [old, new], 0), 0, sources), shape_of(x))
+
+
+@rule("scatter-to-gather", "tf.ScatterNd")
+def distinct_scatter_to_gather(node: Node, b: RuleBuilder) -> Value | None:
+    """Scatter by gathering each row from the old data or from the updates."""
+    indices, updates, _ = node.inputs
+    if indices.const is None:
+        return None
+    leading = node.output.static_shape()[: size_of(indices, -1)]
+    named = np.ravel_multi_index(tuple(indices.const.reshape(-1, len(leading)).T), leading)
+    if len(set(named.tolist())) < len(named):
+        return None
+    table = np.full(math.prod(leading), len(named))
+    table[named] = np.arange(len(named))
+    listed = b.op("tf.Pad", _as_matrix(b, updates, indices.static_rank() - 1), [[0, 1], [0, 0]])
+    return reshape(b, gather(b, listed, 0, table), shape_of(node.output))
+
+
+@rule("scatter-to-product", "tf.ScatterNd", priority=1)
+def scatter_to_product(node: Node, b: RuleBuilder) -> Value | None:
+    """Scatter and add by multiplying with a matrix of zeros and ones."""
+    indices, updates, sizes = node.inputs
+    if updates.dtype != "float32":
+        return None
+    warn_finite_only(b, "a scatter")
+    hits = _hits(b, indices, b.op("tf.Fill", sizes, b.const(0.0)))
+    summed = hits.op("MatMul", _as_matrix(b, updates, indices.static_rank() - 1))
+    return reshape(b, summed.value, shape_of(node.output))
+
+
+@rule("update-by-joining", "tf.XlaDynamicUpdateSlice", quantized=True)
+def update_slice(node: Node, b: RuleBuilder) -> Value:
+    """Overwrite part of a tensor by joining, selecting or gathering from the old data and the new."""
+    x, update, starts = node.inputs
+    known = starts.ints() or [None] * x.static_rank()
+    # An unknown size that starts at 0 in both is taken to be the batch, which an update spans.
+    partial = [
+        (axis, Term(b, b.cast(element(b, starts, axis), "int32")))
+        for axis, (whole, part) in enumerate(zip(shape_of(x), shape_of(update)))
+        if whole != part or (whole is None and known[axis] != 0)
+    ]
+    return _overwritten(b, x, update, partial)
+
+
+def _overwritten(b: RuleBuilder, x: Value, update: Value, partial: list[tuple[int, Term]]) -> Value:
+    if not partial:
+        return update
+    (axis, start), *others = partial
+    whole, length = shape_of(x)[axis], size_of(update, axis)
+    if start.const is not None and whole is not None:
+        first = min(max(start.const.item(), 0), whole - length)
+        middle = _overwritten(b, take(b, x, axis, range(first, first + length)), update, others)
+        return concat(b, [take(b, x, axis, range(first)), middle, take(b, x, axis, range(first + length, whole))], axis)
+    size = Term(b, run_time_size(b, x, axis))
+    start = start.op("Minimum", size - length).op("Maximum", 0)
+    middle = _overwritten(b, gather(b, x, axis, (start + np.arange(length)).value), update, others)
+    offsets = Term(b, positions_along(b, x, axis)) - start
+    if length == 1:
+        return b.op("tf.SelectV2", spread(b, offsets.op("Equal", 0).value, axis, x.static_rank()), middle, x)
+    inside = offsets.exceeds(-1) * offsets.below(length)
+    return gather(b, concat(b, [x, middle], axis), axis, (offsets + start + inside * (size - start)).value)
+
+
+@rule("one-hot-by-comparing", "tf.OneHot", quantized=True)
+def one_hot_by_comparing(node: Node, b: RuleBuilder) -> Value:
+    """Compare the indices with each position."""
+    indices, depth, on, off = node.inputs
+    rank = indices.static_rank() + 1
+    axis = node["axis"] % rank
+    positions = spread(b, b.op("tf.Range", b.const(0), depth, b.const(1)), axis, rank)
+    wide = indices if indices.dtype == "int64" else b.cast(indices, "int32")
+    column = Term(b, b.op("tf.ExpandDims", wide, axis))
+    if on.const == 1 and off.const == 0 and on.dtype in NUMBERS and not node.is_quantized:
+        return column.op("Equal", b.cast(positions, wide.dtype)).cast(on.dtype).value
+    return b.op("tf.SelectV2", column.op("Equal", b.cast(positions, wide.dtype)).value, on, off)
+
+
+@rule("one-hot-by-lookup", "tf.OneHot", priority=1)
+def one_hot_by_lookup(node: Node, b: RuleBuilder) -> Value | None:
+    """Look up rows of an identity matrix."""
+    indices, depth, on, off = node.inputs
+    count = depth.constant().item()
+    if not has(b, "tf.GatherV2", "tfl.EMBEDDING_LOOKUP") or 4 * count**2 > b.context.limits.folded_bytes:
+        return None
+    b.note(
+        "warning", "a one-hot is looked up in a table, so an index out of range is an error, not a row that is all off"
+    )
+    hot = gather(b, b.const(np.where(np.eye(count, dtype=bool), on.constant(), off.constant())), 0, indices)
+    order = list(range(indices.static_rank()))
+    order.insert(node["axis"] % (len(order) + 1), len(order))
+    return transpose(b, hot, order)
+
+
+@rule("band-by-selecting", "tf.MatrixBandPart", quantized=True)
+def band_by_selecting(node: Node, b: RuleBuilder) -> Value:
+    """Select by each element's distance from the diagonal."""
+    x = node.inputs[0]
+    below = Term(b, spread(b, positions_along(b, x, -2), 0, 2)) - positions_along(b, x, -1)
+    lower, upper = (2**30 if (width := node[name]) < 0 else width for name in ("num_lower", "num_upper"))
+    if below.const is None:
+        inside = below.op("LessEqual", lower).op("LogicalAnd", below.op("GreaterEqual", -upper)).value
+    else:
+        inside = b.const((below.const <= lower) & (below.const >= -upper))
+    return b.op("tf.SelectV2", inside, x, zero_like(b, x))
+
+
+@rule("move-by-gather", "tf.ReverseSequence", quantized=True)
+def reverse_sequence_to_gather(node: Node, b: RuleBuilder) -> Value:
+    """Move data by gathering it with a table of positions."""
+    x, lengths = node.inputs
+    rank = x.static_rank()
+    leading = [node["batch_dim"] % rank, node["seq_dim"] % rank]
+    order = leading + [axis for axis in range(rank) if axis not in leading]
+    sequences = transpose(b, x, order)
+    step = Term(b, positions_along(b, sequences, 1))
+    remaining = Term(b, spread(b, b.cast(lengths, "int32"), 0, 2)) - step
+    sources = step + remaining.clip(0, 1) * (remaining - step - 1)
+    reversed_ = b.op("tf.GatherV2", sequences, sources.value, 1, batch_dims=1)
+    return transpose(b, reversed_, np.argsort(order).tolist())

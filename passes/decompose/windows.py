@@ -1,0 +1,93 @@
+"""What convolutions and pools share: layout, padding, and the slices that a window visits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from surgery.ir import Node, Value
+from surgery.ops.sizes import product
+from surgery.ops.windows import Window, is_channels_first, spatial_windows
+from surgery.rewrite import RuleBuilder, rule
+
+from .native import has
+from .views import concat, gather, pad, reshape, shape_of, size_of, take, transpose
+
+CONVOLUTIONS = ("tf.Conv2D", "tf.DepthwiseConv2dNative")
+_FEW_TAPS = 9
+
+
+def windows_of(node: Node) -> tuple[Window, ...]:
+    """The window along each spatial axis of a channels-last layer."""
+    if "ksize" in node.attrs or "ksizes" in node.attrs:
+        return spatial_windows(node, (node.get("ksize") or node["ksizes"])[1:-1])
+    return spatial_windows(node, node.inputs[1].static_shape()[: len(node["strides"]) - 2])
+
+
+def padded(b: RuleBuilder, x: Value, windows: Sequence[Window], value: Any = None) -> Value:
+    return pad(b, x, {axis: window.pads(shape_of(x)[axis]) for axis, window in enumerate(windows, 1)}, value)
+
+
+def visited(window: Window, length: int) -> list[range]:
+    """For each element of a window, the positions that it visits on the padded axis."""
+    count = window.positions(length) or 0
+    return [range(tap.start, tap.start + count * tap.step, tap.step) for tap in window.taps(length)]
+
+
+def taps(b: RuleBuilder, x: Value, windows: Sequence[Window], value: Any = None) -> list[Value]:
+    """For each element of the window, in row-major order, the slice of the padded `x` that it visits."""
+    views = [padded(b, x, windows, value)]
+    for axis, window in enumerate(windows, 1):
+        views = [take(b, view, axis, positions) for view in views for positions in visited(window, size_of(x, axis))]
+    return views
+
+
+@rule(
+    "channels-last", *CONVOLUTIONS, "tf.Conv3D", "tf.Conv2DBackpropInput", "tf.MaxPool", "tf.AvgPool", "tf.MaxPool3D",
+    "tf.AvgPool3D", "tf.SpaceToDepth", "tf.DepthToSpace", quantized=True, priority=-1,
+)  # fmt: skip
+def to_channels_last(node: Node, b: RuleBuilder) -> Value | None:
+    """Run an NCHW layer as NHWC, between two transposes."""
+    if not is_channels_first(node):
+        return None
+    from surgery.dialects.tflite.lower_layers import channels_last
+
+    def build(twin: Node) -> Value:
+        layout = "NHWC" if len(node["data_format"]) == 4 else "NDHWC"
+        return b.like(twin, twin.op, *twin.inputs, **{**twin.attrs, "data_format": layout})[0]
+
+    return channels_last(node, b, build, image=2 * (node.op == "tf.Conv2DBackpropInput"))
+
+
+@rule("separate-padding", *CONVOLUTIONS, "tf.MaxPool")
+def separate_padding(node: Node, b: RuleBuilder) -> Value | None:
+    """Pad beforehand, rather than by a layer's explicit padding."""
+    if node["padding"] != "EXPLICIT" or is_channels_first(node):
+        return None
+    x = padded(b, node.inputs[0], windows_of(node), -np.inf if node.op == "tf.MaxPool" else None)
+    return b.op(node.op, x, *node.inputs[1:], **{**node.attrs, "padding": "VALID", "explicit_paddings": ()})
+
+
+@rule("patches-by-slicing", "tf.ExtractImagePatches", quantized=True)
+def patches_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
+    """Cut an image into patches by slicing or gathering its rows and columns."""
+    windows = windows_of(node)
+    if (product(window.size for window in windows) or 0) > _FEW_TAPS or not has(b, "tf.StridedSlice"):
+        return None
+    return concat(b, taps(b, node.inputs[0], windows), 3)
+
+
+@rule("patches-by-slicing", "tf.ExtractImagePatches", quantized=True)
+def patches_by_gathering(node: Node, b: RuleBuilder) -> Value:
+    """Cut an image into patches by slicing or gathering its rows and columns."""
+    (image,), windows = node.inputs, windows_of(node)
+    x = padded(b, image, windows)
+    for axis, window in enumerate(windows, 1):
+        x = gather(b, x, axis, np.array(visited(window, size_of(image, axis))).T.reshape(-1))
+    batch, height, width, _ = shape_of(node.output)
+    blocks = reshape(
+        b, x, (product([batch, height]), windows[0].size, width, product([windows[1].size, shape_of(x)[3]]))
+    )
+    return reshape(b, transpose(b, blocks, [0, 2, 1, 3]), shape_of(node.output))
