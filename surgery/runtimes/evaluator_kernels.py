@@ -28,12 +28,13 @@ class KernelCall:
         self._node, self._spec, self._limits = node, spec, limits
         self._holds_sizes = [role.index for role in spec.roles(len(node.inputs))]
         self._is_untyped = any(value.dtype == "unknown" for value in (*node.inputs, *node.outputs))
+        self._is_unbounded = not node.inputs or node.op.lower().endswith(".range")
         self._checked: object = None
 
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
         if self._is_untyped:
             self._node, self._is_untyped = self._retyped(operands, keep_shapes=False), False
-        if not operands or self._growth_bound(operands) > self._limits.folded_bytes:
+        if self._is_unbounded or self._growth_bound(operands) > self._limits.folded_bytes:
             self._check_sizes(operands)
         return run_kernel(self._node, self._spec, operands)
 

@@ -134,7 +134,7 @@ class Plan:
     def _note_last_uses(self) -> None:
         needed_later = set(self.outputs)
         for step in reversed(self.root.steps):
-            step.frees = [slot for slot in (*step.reads, *step.results) if slot not in needed_later]
+            step.frees = [slot for slot in (*step.reads, *step.waits, *step.results) if slot not in needed_later]
             needed_later.update(step.frees)
 
 

@@ -14,13 +14,15 @@ from .subject import reached_by_data
 
 _FLOAT_NUDGE = 2e-6  # some 16 units in the last place: what reordering a long sum does
 _COARSE_NUDGE = 2e-3  # enough to make a hybrid kernel round its inputs anew
+_ROUND_BITS = 12
 _PAIRS = 3
 
 
 def _nudged(array: Array, size: float, random: np.random.Generator) -> Array:
     """Round numbers such as 0, 2.5 and sizes are exact, so they stay."""
-    noise = random.uniform(-1, 1, array.shape) * size
-    return np.where(array * 256 == np.round(array * 256), array, array * (1 + noise)).astype(array.dtype)
+    noise = random.uniform(0.5, 1, array.shape) * random.choice([-size, size], array.shape)
+    leading_bits = np.frexp(array)[0] * 2.0**_ROUND_BITS
+    return np.where(leading_bits == np.round(leading_bits), array, array * (1 + noise)).astype(array.dtype)
 
 
 def _nudged_input(array: Array, value: Value, size: float, random: np.random.Generator) -> Array:

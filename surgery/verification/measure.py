@@ -97,7 +97,9 @@ def weakness(seen: Sequence[Array], output: Value, can_saturate: bool, inputs_va
         real = (pool - quant.zero_point[0]) * quant.scale[0] if quant else pool
         margin = 1.01 * (quant.scale[0] if quant else step_of(output) or TIGHT.share)
         near_one = np.abs(np.abs(real) - 1) <= margin
-        if near_one.any() and (near_one | (np.abs(real) <= margin)).all():
+        between = real[~near_one & (np.abs(real) > margin)]
+        # One level between the ends may be just what an input of zero gives.
+        if near_one.any() and (between.size == 0 or (inputs_varied and np.ptp(between) == 0)):
             return SATURATED
     if not inputs_varied:
         return "" if pool.any() else CONSTANT

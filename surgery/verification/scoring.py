@@ -154,4 +154,4 @@ def _is_explained(gap: Difference, spread: Array, coarse: bool) -> bool:
     if spread.shape != gap.gaps.shape:
         return True
     general = np.quantile(spread, 0.5 if not coarse else 0.9, method="lower")
-    return bool((gap.gaps <= gap.allowed + _NOISE_MARGIN * np.maximum(spread, general)).all())
+    return bool((gap.gaps <= np.maximum(gap.allowed, _NOISE_MARGIN * np.maximum(spread, general))).all())
