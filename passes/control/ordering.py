@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from itertools import pairwise
 
 from surgery.ir import Effect, Graph, Model, Node
 from surgery.rewrite import Context, Phase, graph_pass
@@ -25,7 +26,7 @@ def chain_effects(model: Model, context: Context) -> None:
         chain = _effects_in_order(graph) if any(node.total_effect == Effect.WRITES for node in graph.nodes) else []
         for before, after in edges:
             graph.remove_order(before, after)
-        for before, after in zip(chain, chain[1:]):
+        for before, after in pairwise(chain):
             graph.add_order(before, after)
         if removed := graph.prune():
             context.record(removed)

@@ -12,8 +12,9 @@ from surgery.ir import FLOATS, INTEGERS, Array, Builder, Graph, Model, Type, Val
 from surgery.rewrite import Context
 
 from ..training.editing import add_constant, graph_of, pin
-from ..training.handles import Handles
-from ..training.vocabulary import ASSIGNS, VARIABLES
+from ..training.foresight import Foresight
+from ..training.handles import Handles, handed_on
+from ..training.vocabulary import ASSIGNS, IS_INITIALIZED, VARIABLES
 
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
 
@@ -102,13 +103,15 @@ def take_initial_state(model: Model, graph: Graph, context: Context) -> None:
     if all(node.name in known for node in graph.nodes if node.op in VARIABLES):
         return
     handles, run = Handles(graph), graph.ancestors(value.node for value in graph.outputs)
+    first_run = Foresight(graph).dead if any(node.op in IS_INITIALIZED for node in run) else set()
     for variable, writes in handles.writes.items():
         if variable.op not in VARIABLES or variable.name in known:
             continue
         is_state = any(write in run and not handles.is_moving_average(write) for write in writes)
-        initializers = [write for write in writes if write not in run and write.op in ASSIGNS]
+        # A graph may also initialize a variable itself, in a branch that only the first run takes.
+        initializers = [write for write in writes if write.op in ASSIGNS and (write not in run or write in first_run)]
         for write in initializers if is_state else ():
-            if (array := _computed_from_constants(write.inputs[1], context)) is not None:
+            if (array := _computed_from_constants(handed_on(write.inputs[1]), context)) is not None:
                 model.variables[variable.name] = Variable(Type.of(array), array)
                 context.assume(f"the state '{variable.name}' starts with the value that '{write.name}' gives it")
                 break

@@ -11,7 +11,7 @@ from surgery.rewrite import Context
 
 from .editing import add_constant, graph_of, substitute
 from .foresight import Foresight, compute
-from .handles import computing_node
+from .handles import handed_on
 from .vocabulary import ADDS, HANDING_ON, ORDERINGS, SELECTS, UNIFORM_NOISE
 
 _THRESHOLDS = ORDERINGS | {"tf.Floor"}
@@ -79,7 +79,7 @@ def _keeping(mask: Node, view: Foresight) -> int:
             return 0
         if user.op in SELECTS and slot == 0:
             chosen = view.value(user.inputs[1])
-            if computing_node(user.inputs[1]).op == "tf.ZerosLike" or (chosen is not None and not chosen.any()):
+            if handed_on(user.inputs[1]).node.op == "tf.ZerosLike" or (chosen is not None and not chosen.any()):
                 return 0
     return 1
 

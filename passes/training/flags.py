@@ -11,7 +11,7 @@ from surgery.ir import CONST, FLOATS, INPUT, INTEGERS, Array, Graph, Model, Node
 
 from .dropout import find_dropout
 from .foresight import Foresight
-from .handles import Handles, computing_node
+from .handles import Handles, handed_on
 from .vocabulary import (
     DEFAULTED,
     FUSED_BATCH_NORMS,
@@ -134,7 +134,7 @@ def _is_table(node: Node) -> bool:
 
 
 def _is_variance(node: Node) -> bool:
-    return computing_node(node.inputs[0]).op in ("tf.SquaredDifference", "tf.Square")
+    return handed_on(node.inputs[0]).node.op in ("tf.SquaredDifference", "tf.Square")
 
 
 def _spans_batch(reduction: Node, view: Foresight) -> bool:
@@ -144,12 +144,12 @@ def _spans_batch(reduction: Node, view: Foresight) -> bool:
 
 def changes_nothing(write: Node, view: Foresight, handles: Handles) -> bool:
     """Whether a write moves an average at a rate of zero, or towards itself."""
-    step = computing_node(write.inputs[-1])
+    step = handed_on(write.inputs[-1]).node
     if step.op != "tf.Mul" or not handles.is_moving_average(write):
         return False
     variable = handles.variable_of[write.inputs[0]]
     for factor in step.inputs:
-        rate, difference = view.value(factor), computing_node(factor)
+        rate, difference = view.value(factor), handed_on(factor).node
         if rate is not None and not rate.any():
             return True
         if difference.op == "tf.Sub" and all(handles.read_variable(x) is variable for x in difference.inputs):

@@ -11,7 +11,7 @@ from surgery.ir import Array, Effect, Graph, Node, Value, run_kernel
 from surgery.ir.inference import MALFORMED
 
 from .editing import through_identities
-from .vocabulary import HANDING_ON, MERGES, READ, SELECTS, SMALL_ARITHMETIC, SWITCHES
+from .vocabulary import HANDING_ON, IS_INITIALIZED, MERGES, READ, SELECTS, SMALL_ARITHMETIC, SWITCHES
 
 SMALL = 64
 _FORWARDING = HANDING_ON | {READ}
@@ -39,7 +39,7 @@ class Foresight:
     """Looks at a graph without changing it, supposing that some values are as `given`.
 
     `dead` holds the nodes that never run. `taken` holds the one live result of each Switch that is decided, and the
-    one live operand of each Merge that is.
+    one live operand of each Merge that is. Variables count as initialized.
     """
 
     def __init__(self, graph: Graph, given: Mapping[Value, Array | None] | None = None) -> None:
@@ -146,7 +146,7 @@ class Foresight:
         node = value.node
         operands = [self._values[source] for source in self._sources(value)]
         if not operands:
-            return value.const
+            return np.array(True) if node.op in IS_INITIALIZED else value.const
         if node.op == "if":
             first, *others = self.nested(node)
             return None if others else first.value(first.graph.outputs[value.index])

@@ -34,10 +34,9 @@ def freeze(model: Model, context: Context) -> None:
 
 
 def _remove_diagnostics(graph: Graph, context: Context) -> None:
-    """Asserts, printing, summaries that nothing reads, and colocation with nodes that may be gone."""
+    """Asserts, printing, and summaries that nothing reads."""
     removed = []
     for node in graph.walk():
-        node.attrs.pop("_class", None)
         is_unread_summary = is_summary(node.op) and not any(value.uses or value.is_output for value in node.outputs)
         if node.op in CHECKS or is_unread_summary:
             _leave_only_order(node)

@@ -72,8 +72,8 @@ class Handles:
         if write.op not in DECREMENTS and write.op not in ASSIGNS:
             return False
         variable = self.variable_of.get(write.inputs[0])
-        step = computing_node(write.inputs[1])
-        inner = [computing_node(value) for value in step.inputs]
+        step = handed_on(write.inputs[1]).node
+        inner = [handed_on(value).node for value in step.inputs]
         if write.op in DECREMENTS:
             terms = [node for node in inner if node.op == "tf.Sub" and step.op == "tf.Mul"]
         else:
@@ -129,8 +129,8 @@ def _handed_on_as(user: Node, slot: int, is_resource: bool) -> Sequence[Value]:
     return ()
 
 
-def computing_node(value: Value) -> Node:
-    """The node that computes a tensor, behind those that only hand it on."""
+def handed_on(value: Value) -> Value:
+    """A tensor where it is computed, behind the nodes that only hand it on."""
     while value.node.op in HANDING_ON:
         value = value.node.inputs[0]
-    return value.node
+    return value

@@ -20,6 +20,7 @@ DEFAULTED = "tf.PlaceholderWithDefault"
 RESOURCE = "tf.VarHandleOp"
 VARIABLES = tf_ops("Variable VariableV2 VarHandleOp")
 READ = "tf.ReadVariableOp"
+IS_INITIALIZED = tf_ops("IsVariableInitialized VarIsInitializedOp")
 ASSIGNS = tf_ops("Assign AssignVariableOp")
 INCREMENTS = tf_ops("AssignAdd AssignAddVariableOp")
 DECREMENTS = tf_ops("AssignSub AssignSubVariableOp")

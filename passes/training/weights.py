@@ -12,11 +12,9 @@ from surgery.rewrite import Context
 
 from .editing import add_constant, graph_of, pass_through, substitute
 from .handles import Handles
-from .vocabulary import READ, tf_ops
+from .vocabulary import IS_INITIALIZED, READ, tf_ops
 
-VARIABLE_READS = tf_ops(
-    "ReadVariableOp ResourceGather ResourceGatherNd VariableShape VarIsInitializedOp IsVariableInitialized"
-)
+VARIABLE_READS = IS_INITIALIZED | tf_ops("ReadVariableOp ResourceGather ResourceGatherNd VariableShape")
 
 
 def check_values(model: Model, variables: Collection[Node]) -> None:

@@ -1,5 +1,7 @@
 """Folding arithmetic into weights."""
 
-from surgery.rewrite import Pass
+from surgery.rewrite import Pass, passes_in
 
-PASSES: list[Pass] = []
+from . import batch_norm
+
+PASSES: list[Pass] = passes_in(batch_norm)
