@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import UsageError, did_you_mean
 from ..formats.tflite.schema import tensor_types
 from ..formats.tflite.versions import Release, parse_release
+from . import onnx_checks  # noqa: F401
 from .checks import CHECKS
 from .op_names import DIALECTS, attribute_names, full_name
 

@@ -40,7 +40,8 @@ def load_target(name_or_path: str | os.PathLike[str]) -> Target:
 def format_target(format: str, keeps_flex: bool = False) -> Target:
     """Takes whatever a format can hold. TensorFlow ops stay as Flex ops, or become builtins that LiteRT runs."""
     if format == "onnx":
-        return load_target("onnx")
+        anything = {"extends": "onnx", "limits": {"*": {"checks": "tf2onnx_types"}}}
+        return Target(parse_definition(format, anything, _built_in))
     data: dict[str, Any]
     if format == "pb":
         data = {"format": "pb", "runtime": "tensorflow", "ops": ["tf.*", *_NEUTRAL_OPS]}

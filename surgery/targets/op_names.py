@@ -28,7 +28,7 @@ _BUILTIN_CONTROL = {"WHILE": "while", "IF": "if"}
 def full_name(word: str, format: str) -> str:
     """`ADD` is "tfl.ADD" in a target for .tflite, and `Add` is "tf.Add" in one for .pb."""
     dialect, _, name = word.partition(".")
-    if word in _NEUTRAL or (name and dialect in ("tf", "onnx", "custom")):
+    if word in _NEUTRAL or (name and dialect in ("tf", "onnx", "custom")) or (dialect, format) == ("tfl", "onnx"):
         return word
     if format != "tflite":
         if not re.fullmatch(r"[\w.>]+|\*", word):

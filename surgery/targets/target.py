@@ -143,7 +143,7 @@ class Target:
         if op.startswith("tf.") and self.format == "tflite":
             return "flex", f"{self.name} runs no TensorFlow (Flex) ops"
         if op in STATE_OPS:
-            return "state", f"{self.name} keeps no state between runs"
+            return "state", f"{self.name} keeps no state between runs; --passes state-to-io makes it explicit"
         if op in ("while", "if") and self.format != "tflite":
             return "control", f"{self.name} has no {'loops' if op == 'while' else 'branches'}"
         if op == SPARSE_CONSTANT:

@@ -1,7 +1,7 @@
 """Turns a repaired hub graph into ONNX's own ops.
 
-tf2onnx is given one straight-line graph at a time. Loops, branches and quantization are spelt out here and put back
-around what it returns, so that they keep the types that we inferred and never depend on its pattern matching.
+tf2onnx is given one straight-line graph at a time. Loops, branches and the ops of `direct` are put back around what
+it returns, so that they keep the types that we inferred and never depend on its pattern matching.
 """
 
 from __future__ import annotations
@@ -9,15 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from ...dialects.onnx.names import CAPTURES, OPSET, SUBGRAPHS
-from ...errors import Refusal, UsageError
-from ...ir import CONST, INPUT, NONE, Builder, Graph, Model, Node, Type, Value, build_graph
+from ...errors import Decline, Refusal, UsageError
+from ...ir import CONST, INPUT, NONE, Graph, Model, Node, Type, Value, as_values
 from ...limits import Limits
+from ..tensorflow import tensor_name
+from .direct import SPELLINGS, OnnxBuilder
 from .origins import ModelOrigin
 from .reader import opsets_of
 from .writer import DEFAULT_OPSET
+
+_OLDEST_OPSET = 11
 
 
 def in_onnx_ops(model: Model, limits: Limits) -> Model:
@@ -29,6 +30,8 @@ def in_onnx_ops(model: Model, limits: Limits) -> Model:
         return model
     origin = model.origin
     opset = opsets_of(origin.proto.opset_import).get("") if isinstance(origin, ModelOrigin) else None
+    if opset and opset < _OLDEST_OPSET:
+        raise Refusal(f"these passes need ops of opset {_OLDEST_OPSET}; upgrade the model with onnx.version_converter")
     return replace(model, graphs=[_Exporter(opset or DEFAULT_OPSET, limits).graph(model.graph)])
 
 
@@ -48,8 +51,11 @@ class _Exporter:
     def graph(self, source: Graph) -> Graph:
         graph = source.copy()
         for node in graph.nodes:
-            if not _is_native(node) and not node.op.startswith("tf."):
+            if node.op in SPELLINGS:
                 self._spell_out(graph, node)
+            elif not _is_native(node) and not node.op.startswith("tf."):
+                advice = "--passes state-to-io" if node.op.startswith("state.") else "--target onnx"
+                raise Refusal(f"an .onnx file cannot hold {node.op} '{node.name}'. Try: {advice}")
         graph.prune()
         for node in graph.nodes:
             node.graphs = tuple(self.graph(nested) for nested in node.graphs)
@@ -60,67 +66,20 @@ class _Exporter:
         return graph
 
     def _spell_out(self, graph: Graph, node: Node) -> None:
-        b = Builder()
-        if node.op == "while":
-            results = self._loop(b, node)
-        elif node.op in ("tfl.QUANTIZE", "tfl.DEQUANTIZE"):
-            results = [self._stored(b, self._real(b, node.inputs[0]), node.output.type)]
-        else:
-            advice = "--passes state-to-io" if node.op.startswith("state.") else "--target onnx"
-            raise Refusal(f"an .onnx file cannot hold {node.op} '{node.name}'. Try: {advice}")
+        b = OnnxBuilder(self._opset)
+        try:
+            results = SPELLINGS[node.op](node, b)
+        except Decline as reason:
+            raise Refusal(f"{node.op} '{node.name}' cannot be written as ONNX: {reason}") from reason
+        if results is None:
+            return
         for new in b.nodes:
             new.name = new.name or node.name
             graph.add(new)
-        for old, value in zip(node.outputs, results):
+        for old, value in zip(node.outputs, as_values(results)):
+            value.type = value.type.refine(old.type)
             graph.replace_uses(old, value)
         graph.discard([node])
-
-    def _native(self, b: Builder, op: str, operands: Sequence[Value], types: Sequence[Type], **attrs: int) -> Node:
-        node = Node(f"onnx.{op}", operands, types, {OPSET: self._opset, **attrs})
-        b.nodes.append(node)
-        return node
-
-    def _real(self, b: Builder, x: Value) -> Value:
-        if x.type.quant is None:
-            return x if x.dtype == "float32" else self._native(b, "Cast", [x], [Type("float32", x.shape)], to=1).output
-        return self._linear(b, "DequantizeLinear", x, x.type, Type("float32", x.shape))
-
-    def _stored(self, b: Builder, x: Value, type: Type) -> Value:
-        return b.cast(x, type.dtype) if type.quant is None else self._linear(b, "QuantizeLinear", x, type, type)
-
-    def _linear(self, b: Builder, op: str, x: Value, stored: Type, result: Type) -> Value:
-        quant = stored.quant
-        assert quant is not None
-        shape = (len(quant.scale),) if quant.per_channel else ()
-        zero_point = quant.zero_point if len(quant.zero_point) == len(quant.scale) else (0,) * len(quant.scale)
-        scale, zero = (
-            b.const(np.reshape(quant.scale, shape), "float32"),
-            b.const(np.reshape(zero_point, shape), stored.dtype),
-        )
-        attrs = {"axis": quant.axis} if quant.per_channel else {}
-        return self._native(b, op, [x, scale, zero], [result], **attrs).output
-
-    def _loop(self, b: Builder, node: Node) -> list[Value]:
-        """ONNX tests before the first iteration and at the end of each. Values that never change are captured."""
-        condition, body = node.graphs
-        fixed = [slot for slot, value in enumerate(body.inputs) if body.outputs[slot] is value]
-        carried = [slot for slot in range(len(body.inputs)) if slot not in fixed]
-        slots = carried + fixed
-
-        def test(b: Builder, values: Sequence[Value]) -> Value:
-            return b.reshape(b.inline(condition, values)[0], [])
-
-        def iteration(b: Builder, count: Value, going: Value, *values: Value) -> list[Value]:
-            results = b.inline(body, [values[slots.index(slot)] for slot in range(len(slots))])
-            return [test(b, results), *(results[slot] for slot in carried)]
-
-        types = [Type("int64", ()), Type("bool", ()), *(node.outputs[slot].type for slot in slots)]
-        operands = [b.absent(), test(b, node.inputs), *(node.inputs[slot] for slot in slots)]
-        loop = self._native(b, "Loop", operands, types[2 : 2 + len(carried)])
-        loop.attrs.update({SUBGRAPHS: ("body",), CAPTURES: len(fixed)})
-        loop.graphs = (build_graph(types, iteration, f"{node.name}/body"),)
-        results = dict(zip(carried, loop.outputs))
-        return [results.get(slot, value) for slot, value in enumerate(node.inputs)]
 
     def _convert(self, graph: Graph, hub: Sequence[Node]) -> None:
         """Replace the `hub` nodes by what tf2onnx makes of them."""
@@ -156,7 +115,9 @@ def _extracted(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[Graph, 
                 inside[value] = flat.add_input(f"surgery_operand_{len(entering)}", value.type)
                 entering[inside[value].name] = value
         twin = flat.add(node.clone([inside[value] for value in node.inputs]))
-        inside.update(zip(node.outputs, twin.outputs))
+        twin.name = f"{tensor_name(node.name)}_{flat.node_count}"
+        for old, new in zip(node.outputs, twin.outputs):
+            inside[old], new.name = new, ""
     ends = [Node("tf.Identity", [inside[v]], [v.type], name=f"surgery_result_{i}") for i, v in enumerate(results)]
     flat.set_outputs([flat.add(node).output for node in ends])
     return flat, entering

@@ -26,11 +26,10 @@ def convert(graph: Graph, opset: int, limits: Limits) -> Graph:
     for module in ("tensorflow", "tf2onnx"):
         require(module, "Converting TensorFlow or TFLite to ONNX", "all")
     frozen = b"".join(serialize(Model("pb", [graph]), "pb", limits))
-    inputs = {f"{value.name}:0": value.name for value in graph.inputs}
     with _silence():
         tensorflow, tf2onnx = map(importlib.import_module, ("tensorflow", "tf2onnx"))
         try:
-            proto = _run(tensorflow, tf2onnx, frozen, inputs, [f"{name}:0" for name in graph.output_names], opset)
+            proto = _run(tensorflow, tf2onnx, graph, frozen, opset)
         except MemoryError:
             raise
         except Exception as error:  # it reports what it cannot convert with any exception at hand
@@ -42,13 +41,21 @@ def convert(graph: Graph, opset: int, limits: Limits) -> Graph:
     return converted
 
 
-def _run(tensorflow: Any, tf2onnx: Any, frozen: bytes, inputs: dict[str, str], outputs: list[str], opset: int) -> Any:
+def _run(tensorflow: Any, tf2onnx: Any, graph: Graph, frozen: bytes, opset: int) -> Any:
+    inputs = {f"{value.name}:0": value.name for value in graph.inputs}
+    outputs = [f"{name}:0" for name in graph.output_names]
+    shapes = {
+        f"{node.name}:{value.index}": value.shape for node in graph.nodes if node.inputs for value in node.outputs
+    }
     with tensorflow.Graph().as_default() as imported:
         tensorflow.import_graph_def(tensorflow.compat.v1.GraphDef.FromString(frozen), name="")
-        graph = tf2onnx.tfonnx.process_tf_graph(
+        # TensorFlow cannot see the sizes that come from outside this graph, and tf2onnx needs many of them.
+        for tensor in (tensor for op in imported.get_operations() for tensor in op.outputs):
+            tensor.set_shape(shapes.get(tensor.name))
+        converted = tf2onnx.tfonnx.process_tf_graph(
             imported, opset=opset, input_names=list(inputs), output_names=outputs, tensors_to_rename=inputs
         )
-    return tf2onnx.optimizer.optimize_graph(graph).make_model("")
+    return tf2onnx.optimizer.optimize_graph(converted).make_model("")
 
 
 @contextmanager
