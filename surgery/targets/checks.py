@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import wraps
 
+import numpy as np
+
 from ..formats.tflite.origins import OPAQUE_TENSOR
 from ..formats.tflite.versions import data_operand, is_grouped
 from ..ir import Node, Value
@@ -81,6 +83,22 @@ def uniform_weights(node: Node) -> bool:
 @check("does not handle per-channel quantization")
 def per_tensor(node: Node) -> bool:
     return any(map(_is_per_channel, (*node.inputs, *node.outputs)))
+
+
+@check("takes no float16 or float64")
+def no_other_floats(node: Node) -> bool:
+    return any(value.dtype in ("float16", "float64") for value in node.inputs)
+
+
+@check("pads with the stored value 0, not with the zero point")
+def no_zero_point(node: Node) -> bool:
+    quant = node.output.type.quant
+    return quant is not None and any(quant.zero_point)
+
+
+@check("ignores quantization")
+def unquantized(node: Node) -> bool:
+    return node.is_quantized
 
 
 @check("cannot read block-quantized or external weights")
@@ -199,6 +217,22 @@ def positive_axes(node: Node) -> bool:
     return any(axis is not None and axis < 0 for axis in node.inputs[1].ints() or ())
 
 
+@check("needs its axes to be next to each other")
+def adjacent_axes(node: Node) -> bool:
+    rank, axes = node.inputs[0].rank, node.inputs[1].const
+    return bool(rank) and axes is not None and axes.size > 1 and np.ptp(axes % rank) >= axes.size
+
+
+@check("takes one axis only")
+def one_axis(node: Node) -> bool:
+    return node.inputs[1].type.size != 1
+
+
+@check("broadcasts up to rank 4 only")
+def narrow_broadcast(node: Node) -> object:
+    return (node.output.rank or 0) > 4 and no_broadcast(node)
+
+
 @check("cannot crop")
 def no_crops(node: Node) -> bool:
     return any(size != 0 for size in node.inputs[2].ints() or [None])
@@ -231,7 +265,7 @@ def no_scalar_indices(node: Node) -> bool:
 
 @check("needs operands of one shape")
 def no_broadcast(node: Node) -> bool:
-    return len({value.shape for value in node.inputs if value.type.is_static}) > 1
+    return len({value.shape for value in node.inputs if value.shape is not None}) > 1
 
 
 @check("needs each loop value to keep its size")
