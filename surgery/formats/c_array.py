@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import codecs
 import re
+from contextlib import suppress
 
-from .sniffing import Kind, NotAModel, sniff
+from .sniffing import MODELS, NotAModel, sniff
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _COMMENT_OR_STRING = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/|^[ \t]*#[^\n]*", re.DOTALL | re.MULTILINE)
 _ARRAY = re.compile(rf"\b(\w+)\s*\[([^\[\]]*)\][^=;{{}}\[]*=?\s*(?:\{{([^{{}}]*)(\}}?)|((?:{_STRING}\s*)+)(;?))")
 _CAST_OR_SUFFIX = re.compile(r"\([\w\s:]*\)|(?<=[0-9a-fA-F])[uUlL]+\b")
+_HEAD = 512  # bytes that tell a model from any other array
 _AGAIN = "Copy or generate it again"
 
 
@@ -40,10 +42,13 @@ def embedded_model(source: str) -> memoryview:
 
 def _starts_a_model(array: re.Match[str]) -> bool:
     text = array[3] or array[5] or ""
-    head = text if '"' in text[:200] else ",".join(text.split(",", 64)[:64])
+    head = bytearray()
+    with suppress(ValueError):
+        for word in [text] if text.lstrip().startswith('"') else text.split(",", _HEAD)[:_HEAD]:
+            head += _contents(word)
     try:
-        return sniff(memoryview(_contents(head))) is not Kind.C_SOURCE
-    except (ValueError, NotAModel):
+        return sniff(memoryview(bytes(head))) in MODELS
+    except NotAModel:
         return False
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import ModelError, did_you_mean
 from .files import decode_text, map_file
-from .sniffing import Kind, NotAModel, sniff
+from .sniffing import MODELS, Kind, NotAModel, sniff
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 ONLY_WEIGHTS = (
@@ -16,7 +16,6 @@ ONLY_WEIGHTS = (
     "Give the graph (.meta, .pb or .pbtxt), and this with --checkpoint"
 )
 _CHECKPOINT_PART = re.compile(r"(\.index|\.meta|\.data-\d{5}-of-\d{5}|-[\d?]{5}-of-\d{5})$")
-_MODELS = (Kind.TFLITE, Kind.ONNX, Kind.GRAPH_DEF, Kind.META_GRAPH, Kind.SAVED_MODEL)
 _LISTED = 12
 
 
@@ -90,7 +89,7 @@ def _only_model_in(folder: Path, label: str) -> Path:
 def _is_model(file: Path) -> bool:
     kind = kind_of(file)
     if kind is not Kind.C_SOURCE:
-        return kind in _MODELS
+        return kind in MODELS
     from .c_array import embedded_model
 
     try:

@@ -16,10 +16,9 @@ from ..limits import Limits
 from . import folders
 from .files import decode_text, map_file
 from .packages import package
-from .sniffing import Kind, NotAModel, sniff
+from .sniffing import MODELS, Kind, NotAModel, sniff
 
 _DEFAULT_LIMITS = Limits()
-_TENSORFLOW = (Kind.GRAPH_DEF, Kind.META_GRAPH, Kind.SAVED_MODEL)
 _ENDINGS = {
     *(".pb", ".pbtxt", ".meta", ".tflite", ".lite", ".onnx", ".txt"),
     *(".c", ".cc", ".cpp", ".h", ".hpp", ".ino", ".inc", ".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"),
@@ -91,7 +90,7 @@ def _read(data: memoryview, path: Path | None, request: _Request) -> Model:
     """`path` is the file that the bytes came from, if any: its neighbours may hold the weights."""
     try:
         kind = sniff(data)
-        if kind in (Kind.TFLITE, Kind.ONNX, *_TENSORFLOW):
+        if kind in MODELS:
             return _read_model(data, kind, path, request)
         if kind in (Kind.CHECKPOINT, Kind.CHECKPOINT_STATE):
             raise NotAModel(folders.ONLY_WEIGHTS)
@@ -119,7 +118,7 @@ def _unwrap(data: memoryview, kind: Kind, path: Path | None, request: _Request) 
 
 def _read_model(data: memoryview, kind: Kind, path: Path | None, request: _Request) -> Model:
     name = _model_name(path)
-    if kind in _TENSORFLOW:
+    if kind not in (Kind.TFLITE, Kind.ONNX):
         from .tensorflow.containers import read
 
         model = read(data, kind, label=request.label, path=path, checkpoint=request.checkpoint, limits=request.limits)

@@ -30,6 +30,9 @@ class Kind(Enum):
     XZ = auto()
 
 
+MODELS = (Kind.TFLITE, Kind.ONNX, Kind.GRAPH_DEF, Kind.META_GRAPH, Kind.SAVED_MODEL)
+
+
 class NotAModel(Exception):
     """The message completes a sentence that starts with the file's name."""
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...errors import ModelError
 from ...ir import Model
 from ...limits import Limits
 from .. import wire
 from ..sniffing import Kind, text_head
+from .checkpoints import Checkpoint
 from .reader import damage_named, read_graph_def
 from .restoring import checkpoint_beside, given_checkpoint, restore, variable_nodes
 from .saved_model import apply_signatures
 from .schema import parse
 from .signatures import from_op_def, op_signature
-
-if TYPE_CHECKING:
-    from .checkpoints import Checkpoint
 
 _MESSAGES = {Kind.GRAPH_DEF: "GraphDef", Kind.META_GRAPH: "MetaGraphDef", Kind.SAVED_MODEL: "SavedModel"}
 _META_GRAPHS, _GRAPH_DEF = 2, 2
@@ -27,52 +25,50 @@ def read(
     data: memoryview, kind: Kind, *, label: str, path: Path | None, checkpoint: Path | None, limits: Limits
 ) -> Model:
     """`path` is where the file lies, if anywhere, and `label` what to call it."""
-    size, is_text = len(data), text_head(data) is not None
+    size, is_text, is_saved_model = len(data), text_head(data) is not None, kind is Kind.SAVED_MODEL
     if is_text:
         from .text import to_binary
 
         data = to_binary(data, _MESSAGES[kind], label)
     with damage_named(label):
-        model, meta = (
-            (read_graph_def(data, limits), parse("MetaGraphDef", b""))
-            if kind is Kind.GRAPH_DEF
-            else _read_meta_graph(data, kind, limits)
-        )
+        if kind is Kind.GRAPH_DEF:
+            model, meta = read_graph_def(data, limits), parse("MetaGraphDef", b"")
+        else:
+            model, meta = _read_meta_graph(wire.payloads(data, _META_GRAPHS) if is_saved_model else [data], limits)
+    is_tf2, restore_op = meta.HasField("object_graph_def"), meta.saver_def.restore_op_name
     model.file_size = size
-    is_tf2 = meta.HasField("object_graph_def")
-    if kind is Kind.SAVED_MODEL:
-        model.container = "TF2 SavedModel" if is_tf2 else "TF1 SavedModel"
-    elif is_text:
-        model.container += " (text)"
+    model.container = f"TF{2 if is_tf2 else 1} SavedModel" if is_saved_model else _MESSAGES[kind]
+    model.container += " as text" * is_text
     weights = None if checkpoint is None else given_checkpoint(checkpoint, limits)
     if variable_nodes(model.graph):
-        if kind is Kind.SAVED_MODEL and weights is None:
-            weights = _saved_variables(path, label, limits, is_required=bool(meta.saver_def.restore_op_name))
-        elif weights is None and path is not None:
-            weights = checkpoint_beside(path, limits)
+        if is_saved_model:
+            weights = weights or _saved_variables(path, label, limits, is_required=bool(restore_op))
+        elif path is not None:
+            weights = weights or checkpoint_beside(path, limits)
         if weights is not None:
-            _restore(model, weights, meta.saver_def.restore_op_name, is_given=checkpoint is not None)
-        if model.variables and weights is not None and kind is not Kind.SAVED_MODEL:
-            model.container += f" with checkpoint {weights.prefix.name}"
-    if kind is Kind.SAVED_MODEL:
+            _restore(model, weights, restore_op, is_given=checkpoint is not None)
+            if model.variables and not is_saved_model:
+                model.container += f" with checkpoint {weights.prefix.name}"
+    if is_saved_model:
         apply_signatures(model, meta.signature_def, is_tf2)
     return model
 
 
-def _read_meta_graph(data: memoryview, kind: Kind, limits: Limits) -> tuple[Model, Any]:
+def _read_meta_graph(encoded: list[memoryview], limits: Limits) -> tuple[Model, Any]:
     """The model, and the rest of its MetaGraphDef. Of several, the one for serving on a CPU is read."""
-    parts = [
-        wire.split(meta, _GRAPH_DEF)
-        for meta in (wire.payloads(data, _META_GRAPHS) if kind is Kind.SAVED_MODEL else [data])
-    ]
+    parts = [wire.split(meta, _GRAPH_DEF) for meta in encoded]
     candidates = [(graphs[-1], parse("MetaGraphDef", rest)) for graphs, rest in parts if graphs]
     if not candidates:
         raise wire.Truncated("it holds no graph")
-    graph_def, meta = min(candidates, key=lambda pair: ("serve" not in (tags := pair[1].meta_info_def.tags), len(tags)))
+
+    def unfitness(candidate: tuple[memoryview, Any]) -> tuple[bool, int]:
+        tags = candidate[1].meta_info_def.tags
+        return "serve" not in tags, len(tags)
+
+    graph_def, meta = min(candidates, key=unfitness)
     info = meta.meta_info_def
     extra_ops = {op.name: from_op_def(op) for op in info.stripped_op_list.op if op_signature(op.name) is None}
     model = read_graph_def(graph_def, limits, extra_ops)
-    model.container = "MetaGraph"
     if info.tensorflow_version:
         model.producer = f"TensorFlow {info.tensorflow_version}"
     return model, meta

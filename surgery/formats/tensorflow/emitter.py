@@ -43,8 +43,8 @@ class Scope:
 class Emitter:
     """`pieces` are the file so far. An array among them stands for its raw bytes."""
 
-    def __init__(self) -> None:
-        self.names = Names()
+    def __init__(self, names: Names) -> None:
+        self.names = names
         self.pieces: list[bytes | memoryview | Array] = []
         self._ops: set[str] = set()
 

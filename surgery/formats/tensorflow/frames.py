@@ -28,9 +28,9 @@ def write_if(
     condition = out.scalar(scope, name, inputs[0], node.inputs[0].rank)
     if after:
         (condition,) = out.op(scope, "Identity", name, condition, after=after)
-    sides = {
-        tensor: out.op(scope, "Switch", name, tensor, condition) for tensor in dict.fromkeys([condition, *inputs[1:]])
-    }
+    sides = {}
+    for tensor in dict.fromkeys([condition, *inputs[1:]]):
+        sides[tensor] = out.op(scope, "Switch", name, tensor, condition)
     has_effect = bool(node.total_effect)
     branches = []
     for graph, port, label in zip(node.graphs, (1, 0), ("then", "else")):

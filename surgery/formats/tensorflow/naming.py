@@ -32,13 +32,14 @@ def tensor_name(name: str) -> str:
 
 
 class Names:
-    """Hands out each name once."""
+    """Hands out each name once, made legal unless names are to stay `as_they_are`."""
 
-    def __init__(self) -> None:
+    def __init__(self, as_they_are: bool = False) -> None:
+        self._as_they_are = as_they_are
         self._next_suffix: dict[str, int] = {}
 
     def fresh(self, wanted: str) -> str:
-        name = stem = legal_name(wanted)
+        name = stem = wanted if self._as_they_are else legal_name(wanted)
         while name in self._next_suffix:
             self._next_suffix[stem] += 1
             name = f"{stem}_{self._next_suffix[stem]}"

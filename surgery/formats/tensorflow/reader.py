@@ -97,7 +97,7 @@ def read_graph_def(data: memoryview, limits: Limits, extra_ops: Mapping[str, OpS
     _connect(graph, nodes, lambda reference, reader: tensor_named(nodes, reference, reader))
     description = f"TensorFlow (GraphDef version {producer})" if producer else ""
     origin = GraphOrigin(producer, rest, library)
-    return Model("pb", [graph], functions=library, container="GraphDef", producer=description, origin=origin)
+    return Model("pb", [graph], functions=library, producer=description, origin=origin)
 
 
 def _add_nodes(graph: Graph, encoded: list[memoryview], decoder: NodeDecoder) -> dict[str, Node]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import glob
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +17,7 @@ from ..sniffing import Kind
 from .checkpoints import Checkpoint, open_checkpoint
 from .nodes import VARIABLE_OPS
 
+_LIKELY_NAME = re.compile(r"ckpt|\.index$|-of-\d{5}$")
 _ASSIGNMENTS = ("tf.Assign", "tf.AssignVariableOp")
 _RESTORES = ("tf.Restore", "tf.RestoreSlice", "tf.RestoreV2")
 _CALLS = ("tf.StatefulPartitionedCall", "tf.PartitionedCall")
@@ -50,25 +54,28 @@ def given_checkpoint(path: Path, limits: Limits) -> Checkpoint:
 
 def checkpoint_beside(model_file: Path, limits: Limits) -> Checkpoint | None:
     """The checkpoint with the file's own name, else the folder's latest or only one."""
-    own = [Path(f"{model_file.with_suffix('')}{ending}") for ending in ("", ".ckpt")]
-    others = _prefixes_in(model_file.parent)
-    for prefix in own + others * (len(others) == 1):
-        if kind_of(prefix) in (None, Kind.CHECKPOINT) and (found := open_checkpoint(prefix, limits)):
+    stem = model_file.with_suffix("")
+    is_own = model_file.suffix == ".meta" or _is_checkpoint(stem)
+    for prefix in [stem] * is_own + [Path(f"{stem}.ckpt")]:
+        if found := open_checkpoint(prefix, limits):
             return found
-    return None
+    others = _prefixes_in(model_file.parent)
+    return open_checkpoint(others[0], limits) if len(others) == 1 else None
+
+
+def _is_checkpoint(prefix: Path) -> bool:
+    files = [prefix, Path(f"{prefix}.index"), *prefix.parent.glob(f"{glob.escape(prefix.name)}-00000-of-?????")]
+    return any(kind_of(file) is Kind.CHECKPOINT for file in files)
 
 
 def _prefixes_in(folder: Path) -> list[Path]:
     """The checkpoints in a folder; only the latest, if the folder says which that is."""
-    files = [
-        file
-        for file in sorted(folder.iterdir())
-        if file.suffix == ".index" or "ckpt" in file.name or "-of-" in file.name
-    ]
-    prefixes = list(dict.fromkeys(checkpoint_prefix(file) for file in files if kind_of(file) is Kind.CHECKPOINT))
     state = folder / "checkpoint"
     latest = latest_checkpoint(state) if state.is_file() else None
-    return [latest] if latest in prefixes else prefixes
+    if latest is not None and _is_checkpoint(latest):
+        return [latest]
+    likely = {checkpoint_prefix(file) for file in folder.iterdir() if _LIKELY_NAME.search(file.name)}
+    return sorted(filter(_is_checkpoint, likely))
 
 
 def restore(model: Model, checkpoint: Checkpoint, restore_op: str = "") -> dict[str, Variable]:
@@ -84,9 +91,8 @@ def restore(model: Model, checkpoint: Checkpoint, restore_op: str = "") -> dict[
     variables = {}
     for node, candidates in places.items():
         candidates += [Place(node.name), Place(str(node.attrs.get("shared_name")))]
-        place = next((place for place in candidates if place.key in checkpoint.types), None)
-        if place is not None:
-            variables[node.name] = _variable(node, checkpoint, place)
+        if saved := [place for place in candidates if place.key in checkpoint.types]:
+            variables[node.name] = _variable(node, checkpoint, saved[0])
     return variables
 
 
@@ -135,12 +141,11 @@ def _variable(node: Node, checkpoint: Checkpoint, place: Place) -> Variable:
 
 
 def _sliced(array: Array, place: Place) -> Array:
+    def extent(text: str) -> slice:
+        start, length = (0, sys.maxsize) if text == "-" else map(int, text.split(","))
+        return slice(start, start + length)
+
     try:
-        extents = [
-            (0, None) if axis == "-" else tuple(map(int, axis.split(","))) for axis in place.part.split()[-1].split(":")
-        ]
-        return array[tuple(slice(start, None if length is None else start + length) for start, length in extents)]
+        return array[tuple(map(extent, place.part.split()[-1].split(":")))]
     except (ValueError, IndexError) as error:
-        raise ModelError(
-            f"the saver asks for the slice '{place.part}' of '{place.key}', which makes no sense"
-        ) from error
+        raise ModelError(f"the saver asks for a senseless slice of '{place.key}': {place.part!r}") from error

@@ -54,7 +54,10 @@ _MESSAGES = {
     "SignatureEntry": "key=1:string value=2:SignatureDef",
     "SignatureDef": "inputs=1:*TensorEntry outputs=2:*TensorEntry",
     "TensorEntry": "key=1:string value=2:TensorInfo",
-    "TensorInfo": "name=1:string dtype=2:DataType tensor_shape=3:Shape",
+    "TensorInfo": """name=1:string dtype=2:DataType tensor_shape=3:Shape coo_sparse=4:Sparse
+        composite_tensor=5:Composite""",
+    "Sparse": "values_tensor_name=1:string indices_tensor_name=2:string dense_shape_tensor_name=3:string",
+    "Composite": "type_spec=1:Unread components=2:*TensorInfo",
     "BundleHeader": "num_shards=1:int32 endianness=2:int32",
     "BundleEntry": """dtype=1:DataType shape=2:Shape shard_id=3:int32 offset=4:int64 size=5:int64 crc32c=6:fixed32
         slices=7:*Slice""",

@@ -14,7 +14,7 @@ from .emitter import Emitter, Scope, Tensor
 from .encoding import constant_as_read, encode_constant, encode_existing, stored_dtype, unwritable
 from .frames import Written, write_if, write_while
 from .interface import Interface
-from .naming import reference
+from .naming import Names, reference
 from .nodes import VARIABLE_OPS, NodeOrigin
 from .reader import FUNCTION, LIBRARY, VERSIONS, GraphOrigin, Library
 from .schema import message
@@ -49,12 +49,12 @@ class _Writer:
         self._origin = model.origin if isinstance(model.origin, GraphOrigin) else None
         # A GraphDef has outputs only once it is bound for a repair. Until then, nothing that it holds is left out.
         self._is_verbatim = self._origin is not None and not model.graph.outputs
-        self._out = Emitter()
-        nodes = list(model.graph.walk())
-        state_users = [node for node in nodes if node.op in STATE_OPS]
-        outputs_wait = any(node.op == "state.write" or (node.effect and not node.outputs) for node in nodes)
-        self._interface = Interface(self._out, model.graph, outputs_wait)
-        self._state = State(self._out, model.variables, state_users)
+        self._out = Emitter(Names(as_they_are=self._is_verbatim))
+        graph = model.graph
+        self._has_raw_branches = any(node.op in ("tf.Switch", "tf.RefSwitch") for node in graph.nodes)
+        outputs_wait = any(self._is_awaited(node) for node in graph.nodes)
+        self._interface = Interface(self._out, Graph() if self._is_verbatim else graph, outputs_wait)
+        self._state = State(self._out, model.variables, [node for node in graph.walk() if node.op in STATE_OPS])
         self._names = dict(self._interface.reserved)
         self._tensors: dict[Value, Tensor] = {}
         self._done: dict[Node, Sequence[str]] = {}
@@ -85,14 +85,20 @@ class _Writer:
         for node in graph.ordered():
             if node not in inputs and node.op != NONE:
                 self._node(node, scope)
-                if ((node.effect or node.graphs) and node.total_effect) or node.op in STATE_OPS:
+                if self._is_awaited(node):
                     effects += self._done[node]
         return effects
+
+    def _is_awaited(self, node: Node) -> bool:
+        """A node in one of TF1's own branches may be dead, and so would be whatever waited for it."""
+        if node.op in STATE_OPS:
+            return True
+        return bool(node.total_effect) if node.graphs else bool(node.effect) and not self._has_raw_branches
 
     def _name(self, node: Node, scope: Scope) -> str:
         name = self._names.get(node)
         if name is None:
-            wanted = node.name or node.op.rpartition(".")[2]
+            wanted = (node.output.label if node.op == INPUT else node.name) or node.op.rpartition(".")[2]
             name = self._out.names.fresh(wanted if wanted.startswith(scope.prefix) else scope.prefix + wanted)
             self._names[node] = name
         return name
@@ -111,7 +117,7 @@ class _Writer:
         after = [leader for before in node.after for leader in self._leaders(before, scope)]
         if self._initialized:
             after += [self._initialized[value.node] for value in node.inputs if value.node in self._initialized]
-        if node.op in STATE_OPS or (node.graphs and node.total_effect):
+        if scope.gate and self._is_awaited(node):
             after += scope.gate
         results, self._done[node] = self._write(node, scope, name, inputs, after)
         self._tensors.update(zip(node.outputs, results))
@@ -192,7 +198,7 @@ def _called_functions(model: Model, library: Library) -> list[memoryview]:
     pending = [model.graph] if library else []
     while pending:
         for node in pending.pop().walk():
-            for name in _functions_of(node):
+            for name in _strings_of(node):
                 if name in library and name not in called:
                     if model.functions.get(name) is not library[name]:
                         raise unwritable(node, f"the function '{name}' was changed", "--passes freeze, to inline it")
@@ -201,6 +207,7 @@ def _called_functions(model: Model, library: Library) -> list[memoryview]:
     return list(called.values())
 
 
-def _functions_of(node: Node) -> Iterator[str]:
+def _strings_of(node: Node) -> Iterator[str]:
+    """Any of a node's attributes may name a function."""
     for value in node.attrs.values():
         yield from (item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
