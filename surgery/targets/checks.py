@@ -13,6 +13,7 @@ import numpy as np
 from ..formats.tflite.origins import OPAQUE_TENSOR
 from ..formats.tflite.versions import data_operand, is_grouped
 from ..ir import Node, Value
+from ..ops.windows import same_padding
 
 Check = Callable[[Node], str | None]
 Fault = Callable[[Node], object]
@@ -85,6 +86,22 @@ def per_tensor(node: Node) -> bool:
     return any(map(_is_per_channel, (*node.inputs, *node.outputs)))
 
 
+@check("uses one scale for all channels of integer data")
+def hybrid_if_per_channel(node: Node) -> object:
+    return not _is_float(node) and per_tensor(node)
+
+
+@check("needs its hybrid weights to be quantized per channel")
+def per_channel_if_hybrid(node: Node) -> object:
+    weights = node.inputs[1]
+    return no_hybrid(node) and not _is_per_channel(weights) and weights.shape is not None and weights.shape[-1] != 1
+
+
+@check("needs the hybrid weights of its groups to be quantized per channel")
+def per_channel_if_grouped_hybrid(node: Node) -> object:
+    return no_hybrid(node) and not per_tensor(node) and is_grouped(node)
+
+
 @check("takes no float16 or float64")
 def no_other_floats(node: Node) -> bool:
     return any(value.dtype in ("float16", "float64") for value in node.inputs)
@@ -144,9 +161,21 @@ def symmetric_int8(node: Node) -> bool:
     return x.dtype == "int8" and x.quant is not None and any(x.quant.zero_point)
 
 
-@check("cannot go from float32 to uint8")
-def no_float_to_uint8(node: Node) -> bool:
-    return _is_float(node) and node.output.dtype == "uint8"
+@check("converts uint8 to and from int8 only")
+def uint8_with_int8_only(node: Node) -> bool:
+    dtypes = {node.inputs[0].dtype, node.output.dtype}
+    return "uint8" in dtypes and "int8" not in dtypes
+
+
+@check("has no kernel for this pair of types")
+def direct_requantization(node: Node) -> bool:
+    source, result = node.inputs[0].dtype, node.output.dtype
+    return (result == "int32" and source != "int16") or (result == "uint8" and source in ("int16", "int32"))
+
+
+@check("cannot widen 8 bits to 16")
+def no_8_to_16_bits(node: Node) -> bool:
+    return node.inputs[0].dtype in ("int8", "uint8") and node.output.dtype == "int16"
 
 
 @check("cannot read float16 data that is computed at run time")
@@ -170,6 +199,18 @@ def no_absent_operand(node: Node) -> bool:
 @check("has no grouped form")
 def no_groups(node: Node) -> bool:
     return is_grouped(node)
+
+
+@check("works out SAME padding from the input's size, which here gives wrong numbers")
+def padding_of_input_size(node: Node) -> bool:
+    shapes = node.inputs[1].shape, node.inputs[2].shape, node.output.shape
+    if node.attrs.get("padding", "SAME") != "SAME" or not all(shape and None not in shape for shape in shapes):
+        return False
+    windows, before, after = (value.static_shape()[1:3] for value in (node.inputs[1], node.inputs[2], node.output))
+    axes = zip(windows, (node["stride_h"], node["stride_w"]), before, after)
+    return any(
+        same_padding(i, window, step, 1)[0] != same_padding(o, window, step, 1)[0] for window, step, i, o in axes
+    )
 
 
 @check("has no CIFG, peephole, projection or layer-norm form, and needs all 24 operands")
@@ -214,7 +255,20 @@ def entry_per_axis(node: Node) -> bool:
 
 @check("cannot take a negative axis")
 def positive_axes(node: Node) -> bool:
-    return any(axis is not None and axis < 0 for axis in node.inputs[1].ints() or ())
+    operand = {"tfl.SPLIT": 0, "tfl.MEAN": 1}.get(node.op)
+    given = () if operand is None else node.inputs[operand].ints() or ()
+    return any((axis or 0) < 0 for axis in (*given, node.attrs.get("axis"), *node.attrs.get("squeeze_dims", ())))
+
+
+@check("cannot take an axis twice")
+def distinct_axes(node: Node) -> bool:
+    axes = node.inputs[1].ints() or ()
+    return len(set(axes)) < len(axes)
+
+
+@check("cannot take a size of -1")
+def spelt_out_sizes(node: Node) -> bool:
+    return -1 in (node.inputs[2].ints() or ())
 
 
 @check("needs its axes to be next to each other")
