@@ -208,7 +208,9 @@ def _range_length(start: Array, limit: Array, delta: Array) -> int:
 
 
 def _infer_range(node: Node) -> Type:
-    bounds = [value.const for value in node.inputs if value.const is not None]
+    # A bound such as a tensor's rank is known before it is folded into a constant.
+    known = [value.partial[0] if value.partial and value.partial[1].all() else value.const for value in node.inputs]
+    bounds = [bound for bound in known if bound is not None]
     return Type(common_dtype(node.inputs), (_range_length(*bounds) if len(bounds) == 3 else None,))
 
 

@@ -76,6 +76,13 @@ def convolutions():
         padding="SAME",
         reference=_by_spread_filter,
     )
+    # One image: given two this small, TensorFlow's fused kernel repeats the first one's result.
+    mirrored = {"mode": "REFLECT", "strides": [1, 2, 1, 1], "padding": "VALID"}
+    pads = [[0, 0], [1, 2], [2, 0], [0, 0]]
+    yield case("FusedPadConv2D", IMAGE[:1], pads, floats(3, 3, 4, 2), **mirrored)
+    yield case(
+        "FusedResizeAndPadConv2D", IMAGE[:1], [9, 5], pads, floats(3, 3, 4, 2), resize_align_corners=True, **mirrored
+    )
     first = {"strides": [1, 1, 2, 2], "padding": "EXPLICIT", "explicit_paddings": [0, 0, 0, 0, 1, 0, 0, 1], **FIRST}
     yield from (case(op, IMAGE, floats(3, 2, 7, 2), **first) for op in ("Conv2D", "DepthwiseConv2dNative"))
     yield case("Conv2DBackpropInput", IMAGE.shape, floats(3, 2, 7, 2), floats(2, 2, 4, 2), **first)

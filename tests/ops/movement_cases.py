@@ -115,6 +115,9 @@ def indexing():
     yield from (case("MatrixBandPart", X, *band) for band in ((-1, 0), (0, -1), (1, 2)))
     yield case("MatrixDiag", X)
     yield case("MatrixSetDiag", X, floats(2, 3))
+    for version in ("V2", "V3"):
+        yield case(f"MatrixDiag{version}", X, 0, -1, -1, 0.0)
+        yield case(f"MatrixSetDiag{version}", X, floats(2, 3), 0)
     yield case("SparseToDense", [[0, 1], [1, 2]], [2, 3], [5.0, 6.0], -1.0)
     yield from (case("SparseToDense", indices, [4], 7, 0) for indices in ([1, 3], 2))
     for op in ("DynamicStitch", "ParallelDynamicStitch"):

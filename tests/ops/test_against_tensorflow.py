@@ -46,7 +46,7 @@ def naming(*details):
 def settings_of(case):
     """The positions of the operands that are axes, sizes or indices, which models mostly give as constants."""
     roles = case.spec.roles(len(case.operands))
-    return {position for position, role in enumerate(roles) if role.index or role.name == "dims"}
+    return {position for position, role in enumerate(roles) if role.index or role.name in ("dims", "padding_value")}
 
 
 def node_of(case, constants, hide=HIDINGS["nothing"], hidden=None):

@@ -101,7 +101,11 @@ def test_senseless_operands_are_rejected(op, operands, attrs):
 @pytest.mark.parametrize("index", [-1, 3])
 def test_an_index_out_of_range_raises(index):
     table, b = np.zeros(3, np.float32), Builder()
-    for result in (b.op("tf.GatherV2", given(3), [index], 0), b.op("tf.GatherNd", given(3), [[index]])):
+    for result in (
+        b.op("tf.GatherV2", given(3), [index], 0),
+        b.op("tf.GatherNd", given(3), [[index]]),
+        b.op("tf.Gather", given(3), index),
+    ):
         with pytest.raises(ValueError, match="out of range"):
             evaluate(result, table)
 

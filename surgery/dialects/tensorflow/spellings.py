@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir import INTEGERS, Builder, Node, Type, Value, find_spec
+from ...errors import Decline
+from ...ir import INTEGERS, Array, Builder, Node, Type, Value, find_spec
 from ...ir.opspec import OpSpec, register
 from ...ops import hub  # noqa: F401
 from ...ops.declare import composite, expand
-from ...ops.sizes import first_operand_type, moved_type, same_shape, unknown_sizes
+from ...ops.indexing import check_indices
+from ...ops.sizes import first_operand_type, index_into, moved_type, same_shape, unknown_sizes
 from . import dataflow  # noqa: F401
 
 # The same operands and attributes under another name.
@@ -20,6 +22,7 @@ _RENAMED = {
     "BatchMatMul": "BatchMatMulV2", "BatchMatrixBandPart": "MatrixBandPart", "BatchMatrixDiag": "MatrixDiag",
     "ParallelDynamicStitch": "DynamicStitch", "AccumulateNV2": "AddN",
 }  # fmt: skip
+_DIAGONAL_OPERANDS = "diagonal k:index num_rows:index num_cols:index padding_value"
 
 
 def _hub_spec(name: str) -> OpSpec:
@@ -80,7 +83,12 @@ def _concat(node: Node, b: Builder) -> Value:
     return b.op("tf.ConcatV2", *node.inputs[1:], node.inputs[0])
 
 
-@composite("tf.Gather", "params indices:index", respelling=True)
+def _run_gather(node: Node, x: Array, indices: Array) -> Array:
+    check_indices(indices, len(x))
+    return index_into(x, [indices])
+
+
+@composite("tf.Gather", "params indices:index", kernel=_run_gather, respelling=True)
 def _gather(node: Node, b: Builder) -> Value:
     return b.op("tf.GatherV2", *node.inputs, 0)
 
@@ -126,6 +134,47 @@ def _max_pool_v2(node: Node, b: Builder) -> Value:
 def _square_blocks(node: Node, b: Builder) -> Value:
     x, amounts = node.inputs
     return b.op(f"{node.op}ND", x, [node["block_size"]] * 2, amounts)
+
+
+def _main_diagonal_only(node: Node) -> None:
+    if np.any(node["k"]):
+        raise Decline(f"{node.op} is understood for the main diagonal only")
+
+
+def _infer_matrix_diag(node: Node) -> Type:
+    try:
+        return expand(node, Builder())[0].type
+    except Decline:
+        return Type(node.inputs[0].dtype)
+
+
+@composite("tf.MatrixDiagV2", _DIAGONAL_OPERANDS, infer=_infer_matrix_diag, respelling=True)
+@composite("tf.MatrixDiagV3", _DIAGONAL_OPERANDS, infer=_infer_matrix_diag, respelling=True)
+def _matrix_diag(node: Node, b: Builder) -> Value:
+    """What `tf.eye` and `tf.linalg.diag` make."""
+    _main_diagonal_only(node)
+    if (node["num_rows"], node["num_cols"], node["padding_value"]) != (-1, -1, 0):
+        raise Decline(f"{node.op} is understood for square matrices filled with zeros only")
+    return b.op("tf.MatrixDiag", node.inputs[0])
+
+
+@composite("tf.MatrixSetDiagV2", "input diagonal k:index", infer=first_operand_type, respelling=True)
+@composite("tf.MatrixSetDiagV3", "input diagonal k:index", infer=first_operand_type, respelling=True)
+def _matrix_set_diag(node: Node, b: Builder) -> Value:
+    _main_diagonal_only(node)
+    return b.op("tf.MatrixSetDiag", *node.inputs[:2])
+
+
+@composite("tf.FusedPadConv2D", "input paddings:index filter")
+@composite("tf.FusedResizeAndPadConv2D", "input size:index paddings:index filter", {"resize_align_corners": False})
+def _fused_pad_conv(node: Node, b: Builder) -> Value:
+    """What TensorFlow 1's `optimize_for_inference` makes of a mirror pad before a convolution."""
+    x, *size, paddings, weights = node.inputs
+    if size:
+        x = b.cast(b.op("tf.ResizeBilinear", x, *size, align_corners=node["resize_align_corners"]), x.dtype)
+    if paddings.const is None or paddings.const.any():
+        x = b.op("tf.MirrorPad", x, paddings, mode=node["mode"])
+    return b.op("tf.Conv2D", x, weights, strides=node["strides"], padding=node["padding"])
 
 
 @composite("tf.ApproximateEqual", "x y", {"tolerance": 1e-5}, elementwise=True)
