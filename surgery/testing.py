@@ -179,7 +179,10 @@ def _names(passes: Passes) -> set[str]:
 def _context(model: Model, passes: Passes, target: job.TargetChoice | None, bindings: Bindings | None) -> Context:
     chosen = job.resolve_target(target)
     format = chosen.format if chosen else model.format
-    return job.plan(model, format, chosen, _listed(passes), bindings or Bindings(), Limits())
+    context = job.plan(model, format, chosen, _listed(passes), bindings or Bindings(), Limits())
+    if chosen is None and format == "tflite" and not Subject(model).has_flex_ops:
+        context.target = targets.format_target(format)  # with Flex ops in it, LiteRT could not run the result
+    return context
 
 
 def _assert_same_interface(original: Model, context: Context) -> None:

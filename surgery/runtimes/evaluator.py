@@ -12,7 +12,7 @@ from ..ir import UNKNOWN, Array, Effect, Graph, Model, Node, Value, constant_nod
 from ..ir.inference import MALFORMED
 from ..limits import Limits
 from . import evaluator_arrays  # noqa: F401  (registers its ops)
-from .evaluator_kernels import KernelCall, check_size
+from .evaluator_kernels import DefinitionCall, KernelCall, check_size
 from .evaluator_ops import HANDLERS, TAKE_FAILURES, TAKE_REFERENCES, call_by_op_name
 from .evaluator_plan import Frame, Plan, Step
 from .evaluator_values import DEAD, CannotEvaluate, Cell, EvaluationError, Failed, Reference, describe
@@ -29,8 +29,8 @@ class Evaluator:
     """State lasts from one `run` to the next. The model must not change while this is in use.
 
     `pinned` fixes variables and tensors, by name. `observer` sees each array that a node computes, and may return
-    another to stand in its place. Random ops draw from `seed`, and set `drew_random`. `branches_taken` holds each
-    condition with each truth value that it has had.
+    another to stand in its place. Random ops draw from `seed`. `drew_random`, `wrote_state` and `branches_taken`
+    (each condition with each truth value that it has had) tell what the runs so far have done.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Evaluator:
         self.model, self.limits = model, limits
         self.observer: Observer | None = None
         self.seed = 0
-        self.drew_random = False
+        self.drew_random = self.wrote_state = False
         self.branches_taken: set[tuple[Value, bool]] = set()
         self.variable_tensors: dict[Node, Cell] = {}
         self.initialized: set[Node] = set()
@@ -85,7 +85,7 @@ class Evaluator:
 
     def assign(self, cell: Cell, value: Array) -> None:
         if cell.name not in self._pinned:
-            cell.content = value
+            cell.content, self.wrote_state = value, True
 
     def function(self, name: str) -> Graph:
         if name not in self.model.functions:
@@ -213,7 +213,7 @@ class Evaluator:
         if references and node.op.startswith("tfl."):
             # A fused cell's kernel gives its new state after its own results.
             for reference, state in zip(references, results[len(node.outputs) :]):
-                reference.cell.content = state
+                self.assign(reference.cell, state)
         return results
 
     def _choose(self, node: Node) -> Callable[[Sequence[Any]], Sequence[Any]]:
@@ -229,7 +229,7 @@ class Evaluator:
         spec = find_spec(node.op)
         if spec is None or spec.kernel is None:
             raise CannotEvaluate(f"the evaluator does not know the op {describe(node)}")
-        return KernelCall(node, spec, self.limits)
+        return (DefinitionCall if spec.definition and spec.pure else KernelCall)(node, spec, self.limits)
 
 
 def _reason_to_skip(node: Node, operands: Sequence[Any], leaders: Sequence[Any]) -> Any:

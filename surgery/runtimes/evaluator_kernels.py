@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ..errors import LimitError
+from ..errors import Decline, LimitError
 from ..ir import Array, Node, OpSpec, Type, constant_node, infer_node, run_kernel
+from ..ir.inference import MALFORMED
 from ..limits import Limits
+from ..ops.declare import definition_graph
+from .evaluator_plan import Plan, Step
 from .evaluator_values import describe
 
+_CALLS_BEFORE_KEEPING = 5
 _SIZE_OPERAND = 16  # an operand with more elements than this holds positions, not sizes
 
 
@@ -70,6 +76,53 @@ class KernelCall:
         twin = self._node.clone(inputs)
         infer_node(twin)
         return twin
+
+
+class DefinitionCall(KernelCall):
+    """A composite's kernel builds its definition anew on each call. In a loop it pays to keep that as a graph."""
+
+    def __init__(self, node: Node, spec: OpSpec, limits: Limits) -> None:
+        super().__init__(node, spec, limits)
+        self._calls: Counter[Hashable] = Counter()
+        self._kept: dict[Hashable, Callable[[Sequence[Any]], list[Any]]] = {}
+
+    def __call__(self, operands: Sequence[Any]) -> list[Any]:
+        shapes = tuple([getattr(operand, "shape", None) for operand in operands])
+        if kept := self._kept.get(shapes):
+            return kept(operands)
+        results = super().__call__(operands)
+        self._calls[shapes] += 1
+        if self._calls[shapes] == _CALLS_BEFORE_KEEPING:
+            # A definition may decline operands that are not constant, or leave out what only its kernel does.
+            with suppress(Decline, *MALFORMED):
+                kept = self._as_graph(operands)
+                if all(np.array_equal(*pair) for pair in zip(kept(operands), results, strict=True)):
+                    self._kept[shapes] = kept
+        return results
+
+    def _as_graph(self, operands: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+        pairs = zip(self._node.inputs, operands)
+        graph = definition_graph(self._node, [v.type.with_shape(getattr(x, "shape", None)) for v, x in pairs])
+        plan = Plan(graph, [value.node for value in graph.outputs])
+        steps = []
+        for step in plan.root.steps:
+            assert isinstance(step, Step)
+            spec = step.node.spec
+            if spec is None or spec.kernel is None:
+                raise Decline(f"{step.node.op} has no kernel")
+            call = (DefinitionCall if spec.definition else KernelCall)(step.node, spec, self._limits)
+            steps.append((call, step.reads, step.writes))
+
+        def run(arguments: Sequence[Any]) -> list[Any]:
+            slots = plan.slots.copy()
+            for slot, argument in zip(plan.inputs, arguments):
+                slots[slot] = argument
+            for call, reads, writes in steps:
+                for slot, result in zip(writes, call([slots[slot] for slot in reads])):
+                    slots[slot] = result
+            return [slots[slot] for slot in plan.outputs]
+
+        return run
 
 
 def _stand_in(array: Array, declared: Type, keep_shape: bool) -> Node:

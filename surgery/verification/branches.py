@@ -53,6 +53,6 @@ def _live_conditions(graph: Graph, inputs: Sequence[Value]) -> set[Value]:
         fresh = {value.node for value in pending.pop().inputs} - feeding
         feeding |= fresh
         pending += fresh
-    live = reached_by_data(graph, inputs)
+    live = reached_by_data(graph, inputs, through_switches=False)
     conditions = (_condition(node) for node in feeding if node.op in _BRANCHING)
     return {value for value in conditions if value.node in live and family(value.node) != "loopcond"}

@@ -16,7 +16,7 @@ from .branches import cover_branches
 from .diagnosis import Witness
 from .measure import LOOSE, TIGHT, Tolerance, weakness
 from .pairing import InterfaceMismatch, pair, pinned_value
-from .runners import EVALUATOR, Evaluated, Real, Runner, Side, Trial, runners
+from .runners import Evaluated, Real, Runner, Side, Trial, runners
 from .samples import Sampler
 from .scoring import Score
 from .subject import Subject, reached_by_data
@@ -142,17 +142,20 @@ class _Comparison:
         if isinstance(result, Real) and result.runtime == "tflite-micro":
             for sampler in samplers.values():
                 sampler.fix_open_sizes(1)
-        has_state = before.subject.has_state or after.subject.has_state
         if given:
+            has_state = before.subject.has_state or after.subject.has_state
             return GivenTrials(given, self._entries[0], samplers[self._entries[0]], self._references[0], has_state)
-        return MadeUpTrials(samplers, has_state, before.subject.is_heavy)
+        return MadeUpTrials(samplers, after.subject.has_state, before.subject.is_heavy)
 
     def _is_refusal(self, error: SurgeryError) -> bool:
         is_real = isinstance(error, RuntimeFailure) and not isinstance(error, RuntimeUnavailable)
         return is_real and not self._after.subject.has_foreign_ops
 
     def _judge(self, original: Runner, result: Runner, source: Trials, first: Sequence[Trial]) -> Verdict:
-        is_loose = self._override is None and (self._inexact or self._coarse)
+        has_rounded_weights = self._inexact and bool(
+            self._before.subject.weight_grids | self._after.subject.weight_grids
+        )
+        is_loose = self._override is None and (self._coarse or has_rounded_weights)
         score = Score(
             original, result, self._references, self._override or (LOOSE if is_loose else TIGHT), self._coarse
         )
@@ -171,19 +174,20 @@ class _Comparison:
             return self._mismatch(score)
         verdict = self._agreement(score)
         is_tight = score.error <= TIGHT.share and not any(report.steps for report in score.reports.values())
-        if is_loose and verdict.status == "verified" and not is_tight:
-            return self._confirm(verdict, score)
-        return verdict
+        if not is_loose or verdict.status != "verified":
+            return verdict
+        return replace(verdict, tolerance=TIGHT.share) if is_tight else self._confirm(verdict, score)
 
     def _confirm(self, loose: Verdict, first: Score) -> Verdict:
         """A loose tolerance could hide a fault, so compare again with the same arithmetic on both sides."""
         before, after = self._before.subject, self._after.subject
         rounds_between_nodes = before.has_coarse_activations or after.has_coarse_activations
-        has_same_numbers = self._coarse and not rounds_between_nodes and after.weight_grids <= before.weight_grids
+        has_same_numbers = not rounds_between_nodes and after.weight_grids <= before.weight_grids
         if self._inexact and not has_same_numbers:
             return loose
         tolerance = Tolerance(TIGHT.share, 1 if rounds_between_nodes else 0)
-        score = Score(*self._references, self._references, tolerance, coarse=False)
+        result = self._references[1] if after.rounds_coarsely else first.after
+        score = Score(self._references[0], result, self._references, tolerance, coarse=False)
         try:
             score.add(first.counted, stop_at_fault=not rounds_between_nodes)
         except _CANNOT_RUN as error:
@@ -193,7 +197,7 @@ class _Comparison:
         if score.faults and not (rounds_between_nodes and score.counted):
             return self._mismatch(score)
         if not score.faults and score.counted:
-            loose.reason += f"; {score.error:.2g} with {EVALUATOR}'s arithmetic on both sides"
+            loose.reason += f"; {score.error:.2g} with float arithmetic on both sides"
         return loose
 
     def _weaknesses(self, score: Score) -> dict[tuple[int, int], str]:

@@ -15,11 +15,12 @@ _GATHERS = ("gather", "resourcegather", "gatherelements")
 
 @dataclass
 class Hints:
-    """`rows`: it indexes a table with this many. `is_position`: it ends up as some index, size or count.
+    """`is_index`: it looks up a table, of `rows` rows if known. `is_position`: it leads to some index, size or count.
 
     `markers` are constants that it is compared with for equality, as for a mask. `sizes` are those of nearby weights.
     """
 
+    is_index: bool = False
     rows: int | None = None
     is_position: bool = False
     markers: list[float] = field(default_factory=list)
@@ -39,6 +40,7 @@ def find_hints(source: Value, model: Model) -> Hints:
             is_index = spec is not None and spec.roles(len(user.inputs))[slot].index
             is_gathered = family(user) in _GATHERS and slot == 1
             hints.is_position |= value.dtype not in FLOATS and (is_index or is_gathered or bool(user.graphs))
+            hints.is_index |= is_own and is_gathered
             if is_index or is_gathered or family(user) in ("shape", "size", "rank"):
                 continue
             keeps = family(user) in _PASSES_ON or (spec is not None and spec.moves_data)

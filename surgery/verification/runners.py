@@ -65,6 +65,11 @@ class Runner:
             self._outcomes.update(zip(missing, self._run(missing)))
         return [self._outcomes[trial] for trial in trials]
 
+    @property
+    def keeps_state(self) -> bool:
+        """Whether the runs so far may have changed any state."""
+        return self.side.subject.has_state
+
     def prefetch(self, trials: Sequence[Trial]) -> None:
         """Begin on trials that will probably be asked for, if that can be done in the background."""
 
@@ -94,6 +99,10 @@ class Evaluated(Runner):
 
     def _run(self, trials: Sequence[Trial]) -> Sequence[Outcome]:
         return [self.outcome(trial) for trial in trials]
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.evaluator.wrote_state
 
     def outcome(self, trial: Trial) -> Outcome:
         """Run a trial anew."""

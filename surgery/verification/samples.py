@@ -57,7 +57,8 @@ class Sampler:
         for source, value in zip(after.sources, after.graph.inputs):
             if isinstance(source, int):
                 self.types[source] = self.types[source].refine(value.type)
-                self.hints[source].rows = self.hints[source].rows or find_hints(value, model).rows
+                if self.hints[source].is_index and not self.hints[source].rows:
+                    self.hints[source].rows = find_hints(value, model).rows
         for position, array in enumerate(self._pinned):
             if array is not None:
                 self.types[position] = self.types[position].with_shape(np.shape(array))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from ..ir import CONST, INPUT, Effect, Graph, Model, Node, Value
@@ -16,7 +16,12 @@ _SQUASHING = ("softmax", "sigmoid", "logistic", "tanh")
 
 def family(node: Node) -> str:
     """An op's name without dialect, version, case and underscores: "tfl.GATHER_ND" and "tf.GatherNd" are one."""
-    return node.op.rpartition(".")[2].replace("_", "").lower().removesuffix("v2").removesuffix("v3")
+    return _family(node.op)
+
+
+@cache
+def _family(op: str) -> str:
+    return op.rpartition(".")[2].replace("_", "").lower().removesuffix("v2").removesuffix("v3")
 
 
 def called_graphs(node: Node, model: Model) -> list[Graph]:
@@ -28,13 +33,19 @@ def called_graphs(node: Node, model: Model) -> list[Graph]:
     return [model.functions[name] for name in names if isinstance(name, str) and name in model.functions]
 
 
-def reached_by_data(graph: Graph, sources: Iterable[Value]) -> set[Node]:
-    """The nodes whose results may change with the elements of `sources`, as opposed to their shapes."""
+def reached_by_data(graph: Graph, sources: Iterable[Value], through_switches: bool = True) -> set[Node]:
+    """The nodes whose results may change with the elements of `sources`, as opposed to their shapes.
+
+    Without `through_switches`, it does not count that they decide whether a node runs at all.
+    """
     reached = {value.node for value in sources}
     pending = list(reached)
     while pending:
         for user in graph.successors(pending.pop()):
-            if user not in reached and family(user) not in _READS_NO_ELEMENT:
+            if user in reached or family(user) in _READS_NO_ELEMENT:
+                continue
+            operands = user.inputs[:1] if user.op.endswith("Switch") else user.inputs
+            if through_switches or any(value.node in reached for value in operands):
                 reached.add(user)
                 pending.append(user)
     return reached
@@ -84,7 +95,7 @@ class Subject:
 
     @property
     def can_saturate(self) -> bool:
-        return any(family(node) in _SQUASHING for node in {node.op: node for node in self.nodes}.values())
+        return any(_family(op) in _SQUASHING for op in self.ops)
 
     @cached_property
     def is_heavy(self) -> bool:
@@ -103,7 +114,7 @@ class Subject:
     @property
     def rounds_coarsely(self) -> bool:
         """Whether it has hybrid, float16 or integer kernels, whose rounding differs from runtime to runtime."""
-        return bool(self._coarse_values) or any("quantize" in op.lower() and op[:4] != "tfl." for op in self.ops)
+        return bool(self._coarse_values) or self._quantizes_by_op
 
     @property
     def has_coarse_activations(self) -> bool:
@@ -111,7 +122,12 @@ class Subject:
         computed = [value for value in self._coarse_values if value.const is None]
         graphs = {value.node.graph for value in computed if value.node.graph}
         live = {node for graph in graphs for node in reached_by_data(graph, graph.inputs)}
-        return any(value.node in live for value in computed)
+        return self._quantizes_by_op or any(value.node in live for value in computed)
+
+    @property
+    def _quantizes_by_op(self) -> bool:
+        """Outside TFLite, quantization is not in the types."""
+        return any("quant" in _family(op) and not op.endswith("QUANTIZE") for op in self.ops)
 
     @property
     def weight_grids(self) -> set[float | str]:

@@ -52,7 +52,10 @@ class GivenTrials(Trials):
 
 
 class MadeUpTrials(Trials):
-    """With several `samplers`, each trial runs their entry points in turn, so that state they share shows."""
+    """With several `samplers`, each trial runs their entry points in turn, so that state they share shows.
+
+    `has_state` is about the result; whether the original has any is seen when it runs.
+    """
 
     def __init__(self, samplers: Mapping[int, Sampler], has_state: bool, is_heavy: bool) -> None:
         self._samplers, self._has_state, self._is_heavy = samplers, has_state, is_heavy
@@ -68,6 +71,9 @@ class MadeUpTrials(Trials):
         if not self._takes(original, trials[0], trials):
             for entry in self._samplers:
                 self._search(original, entry)
+            trials = self._round()
+        if original.keeps_state and not self._has_state:  # updates in a training branch that never ran do not count
+            self._has_state = True
             trials = self._round()
         outcomes = original.run(trials)
         taken = [trial for trial, outcome in zip(trials, outcomes) if isinstance(outcome, list)]
