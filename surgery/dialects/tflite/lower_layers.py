@@ -129,17 +129,13 @@ def _transpose_conv(node: Node, b: Builder) -> Value:
     return b.op("tf.Slice", uncropped, paddings[:, 0].copy(), sizes)
 
 
-def pool_options(node: Node) -> dict[str, Any]:
-    height, width = _spatial(node, "ksize")
-    return {"filter_height": height, "filter_width": width, **_window(node)}
-
-
 def _pool(node: Node, b: Builder) -> Value:
+    height, width = _spatial(node, "ksize")
     if node.op == "tf.AvgPool":
         op, x = "tfl.AVERAGE_POOL_2D", node.inputs[0]
     else:
         op, x = "tfl.MAX_POOL_2D", _padded_input(node, b, float(np.finfo(np.float32).min))
-    return b.like(node, op, x, **pool_options(node))[0]
+    return b.like(node, op, x, filter_height=height, filter_width=width, **_window(node))[0]
 
 
 def _fully_connected(node: Node, b: Builder, x: Value, weights: Value, transposed: bool) -> Value:

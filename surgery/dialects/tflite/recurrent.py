@@ -87,7 +87,11 @@ def _directions(node: Node, b: Builder, build: _Directions) -> list[_Direction]:
 
 def _time_first(node: Node, b: Builder, x: Value) -> Value:
     """Swaps time and batch where the node has the batch first, so it is its own inverse."""
-    return x if node["time_major"] else b.op("tf.Transpose", x, [1, 0, 2])
+    if node["time_major"]:
+        return x
+    if x.type.is_static and 1 in (shape := x.static_shape())[:2]:
+        return b.reshape(x, [shape[1], shape[0], shape[2]])
+    return b.op("tf.Transpose", x, [1, 0, 2])
 
 
 def _run(
