@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
@@ -90,9 +91,10 @@ def varint(number: int) -> bytes:
     return bytes(encoded)
 
 
+@lru_cache(maxsize=4096)
 def header(number: int, length: int) -> bytes:
-    """What precedes a length-delimited payload. `number` is below 16."""
-    return bytes((number << 3 | BYTES, length)) if length < 128 else bytes((number << 3 | BYTES,)) + varint(length)
+    """What precedes a length-delimited payload."""
+    return varint(number << 3 | BYTES) + varint(length)
 
 
 def delimited(number: int, payload: bytes, trailing: int = 0) -> bytes:

@@ -55,7 +55,8 @@ class Emitter:
         if scope.pivot is not None and scope.invariants.issuperset(inputs):
             after = [*after, scope.pivot]
         references = [reference(tensor.node, tensor.port) for tensor in inputs]
-        references += [f"^{leader}" for leader in dict.fromkeys(after)]
+        if after:
+            references += [f"^{leader}" for leader in dict.fromkeys(after)]
         trailing = 0 if encoded.content is None else encoded.content.nbytes
         self.pieces.append(wire.delimited(NODE, node_def(name, op, references, encoded.fields), trailing))
         if encoded.content is not None:

@@ -41,9 +41,12 @@ def stored_dtype(dtype: str) -> str:
 
 
 def node_def(name: str, op: str, inputs: Iterable[str], fields: bytes) -> bytes:
-    parts = [wire.delimited(_NAME, name.encode()) if name else b"", wire.delimited(_OP, op.encode())]
-    parts += [wire.delimited(_INPUT, reference.encode()) for reference in inputs]
-    return b"".join(parts) + fields
+    parts = []
+    for number, text in [(_NAME, name), (_OP, op), *[(_INPUT, reference) for reference in inputs]]:
+        encoded = text.encode()
+        parts += (wire.header(number, len(encoded)), encoded)
+    parts.append(fields)
+    return b"".join(parts)
 
 
 def encode_constant(array: Array, dtype: str) -> Encoded:
@@ -66,11 +69,29 @@ def encode_op(op: str, operands: Sequence[str], attrs: Mapping[str, Any]) -> Enc
     return _encode(signature, {**signature.defaults, **attrs, **_implied(signature, signature.inputs, operands)}, {})
 
 
-def encode_existing(node: Node, operands: Sequence[str]) -> Encoded:
-    """A `tf.*` node, applied to operands of these dtypes."""
-    form = node.origin.form if isinstance(node.origin, NodeOrigin) and node.origin.form.op == node.op else None
+class OpEncoder:
+    """Encodes `tf.*` nodes. Most are like an earlier one in all but their names, and reuse its encoding."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], Encoded] = {}
+
+    def encode(self, node: Node, operands: Sequence[str]) -> Encoded:
+        """`node`, applied to operands of these dtypes."""
+        form = node.origin.form if isinstance(node.origin, NodeOrigin) and node.origin.form.op == node.op else None
+        results = [stored_dtype(value.dtype) for value in node.outputs]
+        attrs = [(name, tuple(value) if type(value) is list else value) for name, value in node.attrs.items()]
+        key = (node.op, id(form), len(operands), *operands, *results, *attrs)
+        try:
+            encoded = self._known.get(key)
+        except TypeError:  # an attribute is an array
+            return _encode_node(node, form, operands, results)
+        if encoded is None:
+            encoded = self._known[key] = _encode_node(node, form, operands, results)
+        return encoded
+
+
+def _encode_node(node: Node, form: Form | None, operands: Sequence[str], results: Sequence[str]) -> Encoded:
     signature = op_signature(node.op[3:]) or (form.signature if form else None)
-    results = [stored_dtype(value.dtype) for value in node.outputs]
     try:
         unlisted = _unlisted_fields(node, form, signature)
         if signature is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...ir import Node
 from ...limits import Limits
-from .encoding import encode_existing, node_def, stored_dtype
+from .encoding import OpEncoder, node_def, stored_dtype
 from .nodes import NodeDecoder
 from .reader import damage_named
 
@@ -20,6 +20,6 @@ def decode_node(node_def: bytes) -> tuple[str, dict[str, Any]]:
 
 def encode_node(node: Node) -> bytes:
     """A `tf.*` node as a NodeDef with an empty name for each operand."""
-    encoded = encode_existing(node, [stored_dtype(value.dtype) for value in node.inputs])
+    encoded = OpEncoder().encode(node, [stored_dtype(value.dtype) for value in node.inputs])
     op = node.op.removeprefix("tf.")
     return node_def(op, op, [""] * len(node.inputs), encoded.fields)

@@ -60,6 +60,7 @@ class NodeDecoder:
         self._extra_ops = extra_ops or {}
         self._callee = callee
         self._forms: dict[tuple[Any, ...], Form] = {}
+        self._attributes: dict[bytes, tuple[str, Any]] = {}
         self._parse = message("ShallowNode").FromString
 
     def decode(self, encoded: memoryview) -> Node:
@@ -94,20 +95,28 @@ class NodeDecoder:
         entries: dict[str, Entry] = {}
         constant_type = declared = None
         for entry in encoded:
-            if op == "Const" and (tensor := tensor_in(memoryview(entry))) is not None:
+            known = self._attributes.get(bytes(entry)) if len(entry) < _LARGE else None
+            if known is None and op == "Const" and (tensor := tensor_in(memoryview(entry))) is not None:
                 constant_type, attrs["value"] = decode_tensor(tensor, self._limits)
                 continue
-            parsed = parse("Attr", entry)
-            entries[parsed.key] = entry
-            if not parsed.key.startswith("_"):
-                attrs[parsed.key] = decode_value(parsed.value, self._limits)
-            elif parsed.key == "_output_shapes" and parsed.value.list.shape:
-                declared = decode_value(parsed.value, self._limits)
+            name, value = known or self._attribute(bytes(entry))
+            entries[name] = entry
+            if not name.startswith("_"):
+                attrs[name] = value
+            elif name == "_output_shapes" and isinstance(value, list):
+                declared = value
         if op == "Const":
             if constant_type is None:
                 raise ValueError("it has no value")
             return Form(CONST, {"value": attrs["value"]}, (constant_type,), entries, op_signature(op))
         return self._operation(op, attrs, entries, declared or [])
+
+    def _attribute(self, entry: bytes) -> tuple[str, Any]:
+        parsed = parse("Attr", entry)
+        decoded = parsed.key, decode_value(parsed.value, self._limits)
+        if parsed.key != "value":
+            self._attributes[entry] = decoded
+        return decoded
 
     def _operation(self, op: str, attrs: dict[str, Any], entries: dict[str, Entry], shapes: list[Any]) -> Form:
         signature = op_signature(op) or self._extra_ops.get(op)

@@ -9,8 +9,6 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
 from .dtypes import ENUM_NAMES
 
 _MESSAGES = {
@@ -71,7 +69,6 @@ _MESSAGES = {
 }
 # Zero is a value of these fields rather than their absence.
 _ONE_OF = {"AttrValue": None, "Extent": "length"}
-_Field = descriptor_pb2.FieldDescriptorProto
 
 
 def _describe(file: Any, name: str, fields: str) -> None:
@@ -80,13 +77,13 @@ def _describe(file: Any, name: str, fields: str) -> None:
         described.oneof_decl.add(name="value")
     for word in fields.split():
         field_name, number, kind = word.replace("=", ":").split(":")
-        label = _Field.LABEL_REPEATED if kind.startswith("*") else _Field.LABEL_OPTIONAL
-        field = described.field.add(name=field_name, number=int(number), label=label)
+        field = described.field.add(name=field_name, number=int(number))
+        field.label = field.LABEL_REPEATED if kind.startswith("*") else field.LABEL_OPTIONAL
         kind = kind.lstrip("*")
         if kind.islower():
-            field.type = getattr(_Field, f"TYPE_{kind.upper()}")
+            field.type = getattr(field, f"TYPE_{kind.upper()}")
         else:
-            field.type = _Field.TYPE_ENUM if kind == "DataType" else _Field.TYPE_MESSAGE
+            field.type = field.TYPE_ENUM if kind == "DataType" else field.TYPE_MESSAGE
             field.type_name = f".surgery.{kind}"
         if name in _ONE_OF and _ONE_OF[name] in (None, field_name):
             field.oneof_index = 0
@@ -94,6 +91,8 @@ def _describe(file: Any, name: str, fields: str) -> None:
 
 @cache
 def _pool() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool
+
     file = descriptor_pb2.FileDescriptorProto(name="surgery.proto", package="surgery", syntax="proto3")
     dtypes = file.enum_type.add(name="DataType")
     for number, name in ENUM_NAMES.items():
@@ -108,6 +107,8 @@ def _pool() -> Any:
 @cache
 def message(name: str) -> Any:
     """The class of a message."""
+    from google.protobuf import message_factory
+
     return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"surgery.{name}"))
 
 

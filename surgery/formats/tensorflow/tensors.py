@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -58,13 +59,22 @@ def decode_tensor(data: memoryview, limits: Limits, declared: Type | None = None
     content, rest = wire.split(data, _CONTENT) if declared is None else wire.split(data, _FLOAT_VALUES)
     if declared is not None and len(content) != 1:
         content, rest = [], bytes(data)
-    tensor = parse("Tensor", rest)
-    type = declared or Type(dtype_of(tensor.dtype), decode_shape(tensor.tensor_shape))
+    has_content = bool(content and content[-1])
+    tensor, stated = _cached_header(rest) if has_content else _header(rest)
+    type = declared or stated
     if type.dtype not in _LAYOUTS:
         return type, None
-    if content and content[-1]:
+    if has_content:
         return type, view_content(content[-1], type)
     return type, _widened(_repeated(_listed(tensor, type.dtype), fixed_shape(type), limits), type.dtype)
+
+
+def _header(data: bytes) -> tuple[Any, Type]:
+    tensor = parse("Tensor", data)
+    return tensor, Type(dtype_of(tensor.dtype), decode_shape(tensor.tensor_shape))
+
+
+_cached_header = lru_cache(maxsize=256)(_header)
 
 
 def view_content(content: memoryview, type: Type, gap: int = 0) -> Array:
@@ -131,7 +141,7 @@ def _widened(array: Array, dtype: str) -> Array:
 def encode_tensor(array: Array, dtype: str) -> tuple[bytes, Array | None]:
     """A TensorProto as its first bytes, and the array whose raw elements must follow them, if any."""
     storage, field = _LAYOUTS[dtype]
-    tensor = message("Tensor")(dtype=NUMBERS[dtype], tensor_shape=encode_shape(array.shape))
+    head = _encoded_header(dtype, array.shape)
     if array.nbytes > _SPELT_OUT_BYTES and stored_bytes(array) == array.itemsize:
         array = array.flat[:1]
     if dtype == "bfloat16":
@@ -139,10 +149,15 @@ def encode_tensor(array: Array, dtype: str) -> tuple[bytes, Array | None]:
         array = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # to nearest, ties to even
     array = array.astype(storage, copy=False)
     if array.size > 1 and dtype != "string":
-        return tensor.SerializeToString() + wire.header(_CONTENT, array.nbytes), array
+        return head + wire.header(_CONTENT, array.nbytes), array
     # TensorFlow lists a single element too, and OpenCV looks for it nowhere else.
     flat = np.ascontiguousarray(array).reshape(-1)
     if field == "half_val" or dtype.startswith("complex"):
         flat = flat.view("<u2" if field == "half_val" else flat.real.dtype)
-    getattr(tensor, field).extend([item.encode() if isinstance(item, str) else item for item in flat.tolist()])
-    return tensor.SerializeToString(), None
+    listed = [item.encode() if isinstance(item, str) else item for item in flat.tolist()]
+    return head + message("Tensor")(**{field: listed}).SerializeToString(), None
+
+
+@lru_cache(maxsize=256)
+def _encoded_header(dtype: str, shape: tuple[int, ...]) -> bytes:
+    return message("Tensor")(dtype=NUMBERS[dtype], tensor_shape=encode_shape(shape)).SerializeToString()

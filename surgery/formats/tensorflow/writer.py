@@ -11,7 +11,7 @@ from ...ir import CONST, INPUT, NONE, Array, Graph, Model, Node, Value
 from ...limits import Limits
 from .. import wire
 from .emitter import Emitter, Scope, Tensor
-from .encoding import constant_as_read, encode_constant, encode_existing, stored_dtype, unwritable
+from .encoding import OpEncoder, constant_as_read, encode_constant, stored_dtype, unwritable
 from .frames import Written, write_if, write_while
 from .interface import Interface
 from .naming import Names, reference
@@ -26,8 +26,7 @@ _TENSORFLOW_1_5 = 24  # its GraphDef version
 _FUNCTIONS_FROM = 12
 
 
-def write(model: Model, limits: Limits) -> Iterator[bytes | memoryview]:
-    """The pieces of a .pb file. Whatever cannot be written is refused before the first piece."""
+def write_graph_def(model: Model, limits: Limits) -> Iterator[bytes | memoryview]:
     if len(model.graphs) > 1:
         keys = ", ".join(signature.key for signature in model.signatures)
         raise UsageError(f"a .pb holds one graph, and this model has several; choose one with --signature ({keys})")
@@ -56,6 +55,7 @@ class _Writer:
         self._interface = Interface(self._out, Graph() if self._is_verbatim else graph, outputs_wait)
         self._state = State(self._out, model.variables, [node for node in graph.walk() if node.op in STATE_OPS])
         self._names = dict(self._interface.reserved)
+        self._encoder = OpEncoder()
         self._tensors: dict[Value, Tensor] = {}
         self._done: dict[Node, Sequence[str]] = {}
         self._initialized: dict[Node, str] = {}
@@ -151,7 +151,7 @@ class _Writer:
             return Written(self._constant(node, scope, name, after), [name])
         if not node.op.startswith("tf."):
             raise unwritable(node, "it is not a TensorFlow op")
-        encoded = encode_existing(node, [tensor.dtype for tensor in inputs])
+        encoded = self._encoder.encode(node, [tensor.dtype for tensor in inputs])
         return Written(out.write(scope, node.op[3:], name, inputs, after, encoded), [name])
 
     def _constant(self, node: Node, scope: Scope, name: str, after: list[str]) -> list[Tensor]:
