@@ -2,7 +2,7 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import algebra, constants, duplicates, onnx_raising, onnx_sizes, rows, transposes
+from . import algebra, constants, duplicates, onnx_batch_norm, onnx_raising, onnx_sizes, rows, transposes
 
 PASSES: list[Pass] = passes_in(
     constants,
@@ -11,5 +11,6 @@ PASSES: list[Pass] = passes_in(
     duplicates,
     onnx_raising,
     onnx_sizes,
+    onnx_batch_norm,
     transposes,
 )

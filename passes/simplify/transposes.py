@@ -14,6 +14,7 @@ from surgery.ir import Builder, Graph, Model, Node, Shape, Value
 from surgery.rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, replace, rule
 
 from .transposes_ops import (
+    ABSORBING,
     Order,
     absorbs,
     composed,
@@ -59,6 +60,15 @@ def merge_transposes(node: Node, b: RuleBuilder) -> Value | None:
     """Cancel transposes against each other, across the ops that work in any layout."""
     order, x = order_of(node), node.inputs[0]
     return _transposed(b, x, order) if order and (is_identity(order) or order_of(x.node)) else None
+
+
+@rule(NAME, *ABSORBING, phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=30)
+def absorb_transpose(node: Node, b: RuleBuilder) -> list[Value] | None:
+    transpose = node.inputs[0].node
+    order = order_of(transpose)
+    return (
+        rebuilt(node, b, inverse(order), {0: transpose.inputs[0]}) if order and absorbs(node, inverse(order)) else None
+    )
 
 
 @rule(NAME, "tf.Transpose", phase=Phase.FUSE, runs=Runs.CLEANUP, priority=-20)
@@ -172,7 +182,7 @@ def _saving(region: Region, order: Order) -> int:
             continue
         origin = value.node.inputs[0].shape
         saving -= _cost(origin, composed(earlier, order))
-        if not value.is_output and all(_lets_go(user, order, earlier) for user in _outside_users(value, region)):
+        if not value.is_output and not _outside_users(value, region):
             saving += _cost(origin, earlier)
     for value in _results(region):
         moved = tuple((value.shape or ())[axis] for axis in order)
@@ -186,17 +196,9 @@ def _saving(region: Region, order: Order) -> int:
     return saving
 
 
-def _lets_go(user: Node, order: Order, earlier: Order) -> bool:
-    """Whether a reader of a Transpose that the move cancels can read that Transpose's operand instead."""
-    return order == inverse(earlier) and absorbs(user, order)
-
-
 def _move(region: Region, order: Order, context: Context) -> None:
     """Wrap each member in transposes, from the first to the last; those between members cancel as they are built."""
     readers = [user for value in _results(region) for user in _outside_users(value, region)]
-    for value in _entering(region):
-        if earlier := order_of(value.node):
-            readers += [user for user in _outside_users(value, region) if _lets_go(user, order, earlier)]
     converted: dict[Value, Value] = {}
     for node, slots in region.items():
         b = RuleBuilder(context)
@@ -206,13 +208,6 @@ def _move(region: Region, order: Order, context: Context) -> None:
         results = rebuilt(node, b, order, {slot: converted[node.inputs[slot]] for slot in slots})
         replace(node, b, [_transposed(b, value, inverse(order)) for value in results])
     for node in dict.fromkeys(readers):
-        _read_moved(node, order, RuleBuilder(context))
-
-
-def _read_moved(node: Node, order: Order, b: RuleBuilder) -> None:
-    if node.graph is None:
-        return
-    if later := order_of(node):
-        replace(node, b, _transposed(b, node.inputs[0], later))
-    elif absorbs(node, order):
-        replace(node, b, rebuilt(node, b, order, {0: _transposed(b, node.inputs[0], order)}))
+        if node.graph is not None and (later := order_of(node)):
+            b = RuleBuilder(context)
+            replace(node, b, _transposed(b, node.inputs[0], later))

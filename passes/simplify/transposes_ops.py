@@ -16,6 +16,7 @@ Order = tuple[int, ...]
 
 _REDUCTIONS = ("tf.Sum", "tf.Mean", "tf.Prod", "tf.Max", "tf.Min", "tf.All", "tf.Any")
 _POSITIONS = ("tf.ArgMax", "tf.ArgMin")
+ABSORBING = (*_REDUCTIONS, *_POSITIONS, "tf.Shape")
 _ALONG_AXES = ("tf.ConcatV2", "tf.Split", "tf.SplitV", "tf.ReverseV2", "tf.Cumsum", "tf.Cumprod", "tf.GatherV2")
 # For each op, the operands that have an entry for every axis.
 _PER_AXIS = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from surgery.dialects.onnx import OPSET
 from surgery.errors import Decline
 from surgery.ir import CONST, Array, Graph, Model, Node, Value, stored_bytes
 from surgery.ops.declare import expand
@@ -39,6 +40,8 @@ def fold_scales_and_shifts(model: Model, context: Context) -> None:
             layer = as_layer(node)
             if layer and readers[_address(layer.weights)] <= 1 and not _would_balloon(layer.weights):
                 _fold_into(layer, context)
+            elif node.op.startswith("onnx."):
+                continue
             elif (x := data_operand(node)) and x.dtype in ("float32", "float64") and not node.is_quantized:
                 _shorten(node, x, context)
 
@@ -65,7 +68,9 @@ def _fold_into(layer: Layer, context: Context) -> None:
         bias = node.inputs[layer.bias_slot].constant()
         _set_constant(node, layer.bias_slot, (bias * scale + shift).astype(dtype))
     added = []
-    if layer.bias_slot is None and shift.any():
+    if layer.bias_slot is None and shift.any() and node.op in ("onnx.Conv", "onnx.ConvTranspose", "onnx.Gemm"):
+        graph.set_inputs(node, [*node.inputs[:2], add_constant(node, shift.astype(dtype))])
+    elif layer.bias_slot is None and shift.any():
         # Runtimes recognise a dilated convolution only if BatchToSpaceND follows it directly.
         dilations = [move for move in chain.moves if move[0].op == "tf.BatchToSpaceND"]
         last, channels = dilations[-1] if dilations else (node, channels)
@@ -104,7 +109,11 @@ def _insert_shift(x: Value, shift: Array, channels: Channels, chain: Chain, cont
     last = chain.steps[-1]
     is_bias = channels == Channels((shift.size,)) and x.rank != 1 and context.target.has("tf.BiasAdd")
     operands = [x, add_constant(last, channels.spread(shift))]
-    node = add_node(last, "tf.BiasAdd" if is_bias else "tf.Add", operands, [x.type])
+    if OPSET in last.attrs:
+        node = add_node(last, "onnx.Add", operands, [x.type])
+        node.attrs[OPSET] = last[OPSET]
+    else:
+        node = add_node(last, "tf.BiasAdd" if is_bias else "tf.Add", operands, [x.type])
     graph_of(last).replace_uses(x, node.output)
     return node
 

@@ -10,6 +10,7 @@ import numpy as np
 from surgery.ir import Array, Node, Shape, Value
 
 _ARITHMETIC = ("tf.Add", "tf.Sub", "tf.Mul", "tf.RealDiv", "tf.BiasAdd")
+_FROM_ONNX = {"onnx.Add": "tf.Add", "onnx.Sub": "tf.Sub", "onnx.Mul": "tf.Mul", "onnx.Div": "tf.RealDiv"}
 
 
 class Channels(NamedTuple):
@@ -63,9 +64,14 @@ class Chain(NamedTuple):
         return bool((self.affine.scale != 1).any())
 
 
+def _hub_op(node: Node) -> str:
+    """Early ONNX lined operands up by `axis`, which is another op."""
+    return node.op if "axis" in node.attrs else _FROM_ONNX.get(node.op, node.op)
+
+
 def data_operand(node: Node) -> Value | None:
     """The one operand of an arithmetic op that is not a constant."""
-    live = [value for value in node.inputs if value.const is None] if node.op in _ARITHMETIC else []
+    live = [value for value in node.inputs if value.const is None] if _hub_op(node) in _ARITHMETIC else []
     return live[0] if len(live) == 1 else None
 
 
@@ -92,21 +98,21 @@ def follow(value: Value, channels: Channels, through_moves: bool = True) -> Chai
 def _as_affine(node: Node, x: Value, channels: Channels) -> Affine | None:
     if data_operand(node) is not x:
         return None
-    is_first = node.inputs[0] is x
+    op, is_first = _hub_op(node), node.inputs[0] is x
     constant = node.inputs[is_first].constant()
-    if node.op == "tf.BiasAdd" and node["data_format"].startswith("NC"):
+    if op == "tf.BiasAdd" and node["data_format"].startswith("NC"):
         if x.rank is None:
             return None
         constant = constant.reshape([-1] + [1] * (x.rank - 2))
     vector = channels.gather(constant, x.rank)
-    if vector is None or (node.op in ("tf.RealDiv", "tf.BiasAdd") and not is_first):
+    if vector is None or (op in ("tf.RealDiv", "tf.BiasAdd") and not is_first):
         return None
     ones, zeros = np.ones_like(vector), np.zeros_like(vector)
-    if node.op == "tf.Mul":
+    if op == "tf.Mul":
         return Affine(vector, zeros)
-    if node.op == "tf.RealDiv":
+    if op == "tf.RealDiv":
         return Affine(1 / vector, zeros) if vector.all() else None
-    if node.op == "tf.Sub":
+    if op == "tf.Sub":
         return Affine(ones, -vector) if is_first else Affine(-ones, vector)
     return Affine(ones, vector)
 

@@ -27,6 +27,8 @@ class Layer(NamedTuple):
     def channels(self) -> Channels:
         layout = self.node.attrs.get("data_format", "")
         count = math.prod(self.weights.shape[axis] for axis in self.axes)
+        if self.node.op in _ONNX_CHANNEL_AXES:
+            return Channels((count,), self.weights.ndim - 2)
         return Channels((count,), len(layout) - 2 if layout.startswith("NC") else 0)
 
     def scaled_weights(self, scale: Array) -> Array:
@@ -50,6 +52,7 @@ _LAYOUTS: dict[str, tuple[int, tuple[int, ...], int | None]] = {
     "tfl.TRANSPOSE_CONV": (4, (0,), 3),
 }
 _TRANSPOSING_ATTRIBUTE = {"tf.MatMul": "transpose_b", "tf.BatchMatMulV2": "adj_y", "tfl.BATCH_MATMUL": "adj_y"}
+_ONNX_CHANNEL_AXES = {"onnx.Conv": 0, "onnx.ConvTranspose": 1}
 
 
 def as_layer(node: Node) -> Layer | None:
@@ -58,6 +61,13 @@ def as_layer(node: Node) -> Layer | None:
     if node.op in _TRANSPOSING_ATTRIBUTE:
         rank = max(node.inputs[WEIGHTS].rank or 0, 2)
         axes, bias_slot = (rank - 1 - bool(node[_TRANSPOSING_ATTRIBUTE[node.op]]),), None
+    elif node.op in _ONNX_CHANNEL_AXES:
+        rank, axes, bias_slot = max(node.inputs[WEIGHTS].rank or 0, 3), (_ONNX_CHANNEL_AXES[node.op],), 2
+    elif node.op == "onnx.Gemm" and node["beta"] == 1:
+        rank, axes, bias_slot = 2, (0 if node["transB"] else 1,), 2
+    elif node.op == "onnx.MatMul":
+        rank = max(node.inputs[WEIGHTS].rank or 0, 2)
+        axes, bias_slot = (rank - 1,), None
     elif node.op in _LAYOUTS:
         rank, axes, bias_slot = _LAYOUTS[node.op]
     else:
@@ -70,6 +80,8 @@ def as_layer(node: Node) -> Layer | None:
     if bias_slot is not None and (bias_slot >= len(node.inputs) or node.inputs[bias_slot].is_absent):
         bias_slot = None
     if bias_slot is not None and node.inputs[bias_slot].const is None:
+        return None
+    if node.op == "onnx.ConvTranspose" and node["group"] != 1:
         return None
     layer = Layer(node, axes, bias_slot)
     # A transposed convolution in groups has more channels than its weights say.

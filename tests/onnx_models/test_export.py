@@ -92,7 +92,7 @@ def test_state_is_refused_with_advice():
 def test_failure_of_tf2onnx_is_a_refusal():
     model = build_model([f32(2)], lambda b, x: b.op("tf.Expm1", x), format="pb")
     with pytest.raises(Refusal, match="Expm1"):
-        serialize(model, "onnx")
+        list(serialize(model, "onnx"))
 
 
 def test_missing_tf2onnx_gives_the_install_command(monkeypatch):

@@ -121,11 +121,8 @@ def random_graph(seed):
 
 def copying_transposes(model):
     nodes = [node for node in model.walk() if node.op == "tf.Transpose"]
-    return sum(
-        [axis for axis in node["perm"] if node.inputs[0].shape[axis] > 1]
-        not in ([], [0], [1], [2], [0, 1], [0, 2], [1, 2])
-        for node in nodes
-    )
+    orders = [[axis for axis in node["perm"] if node.inputs[0].shape[axis] > 1] for node in nodes]
+    return sum(order != sorted(order) for order in orders)
 
 
 def test_random_graphs_keep_their_numbers_and_never_gain_transposes():

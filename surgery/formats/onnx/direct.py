@@ -12,7 +12,6 @@ from ...dialects.onnx.names import CAPTURES, OPSET, SUBGRAPHS
 from ...dialects.onnx.protos import code_of
 from ...errors import Decline
 from ...ir import Builder, Node, Type, Value, build_graph
-from ...ops.images import nearest_sources
 from ...ops.sizes import Size
 from ...ops.slicing import strided_index
 from ...ops.windows import channels_last, in_data_format, is_channels_first, spatial_windows, window_pads
@@ -87,10 +86,15 @@ def _quantization(node: Node, b: OnnxBuilder) -> Value:
     return _linear(b, "QuantizeLinear", x, wanted, wanted) if wanted.quant else b.cast(x, wanted.dtype)
 
 
-@_spells("tf.Pad")
-def _quantized_pad(node: Node, b: OnnxBuilder) -> Value | None:
-    x, paddings = node.inputs
-    return x.type.quant and b.op("tf.PadV2", x, paddings, b.const(x.type.quant.zero_point[0], x.type))
+@_spells("tf.Pad", "tf.PadV2")
+def _pad_integers(node: Node, b: OnnxBuilder) -> Value | None:
+    """Quantized data is padded with its zero point, and tf2onnx mistypes the value to pad narrow integers with."""
+    x, paddings, *fill = node.inputs
+    if x.dtype not in ("int8", "uint8"):
+        return None
+    fill = fill or [b.const(x.type.quant.zero_point[0] if x.type.quant else 0, x.dtype)]
+    pads = b.cast(b.reshape(b.op("tf.Transpose", paddings, [1, 0]), [-1]), "int64")
+    return b.native("Pad", [x, pads, *fill], node.output.type).output
 
 
 @_spells("tf.SelectV2", "tf.Select")
@@ -141,9 +145,8 @@ def _strided_slice(node: Node, b: OnnxBuilder) -> Value:
     for axis, position in reversed(list(enumerate(axes))):
         if isinstance(position, int):  # ONNX's Gather counts a negative index from the end
             shape = [size for other, size in enumerate(x.shape or ()) if other != axis]
-            x = b.native(
-                "Gather", [x, b.reshape(bound(begin, position, 0), [])], x.type.with_shape(shape), axis=axis
-            ).output
+            index = b.reshape(bound(begin, position, 0), [])
+            x = b.native("Gather", [x, index], x.type.with_shape(shape), axis=axis).output
     for axis, subscript in enumerate(item for item in subscripts if not isinstance(item, int)):
         x = b.op("tf.ExpandDims", x, axis) if subscript is None else x
     return x
@@ -211,11 +214,18 @@ def _resize_integers(node: Node, b: OnnxBuilder) -> Value | None:
 def _resize_nearest(node: Node, b: OnnxBuilder) -> Value | None:
     """ONNX Runtime divides where TensorFlow multiplies, and so picks other pixels unless the factor is whole."""
     x, size = node.inputs
-    if size.const is None or x.shape is None:
-        return None
-    pairs = [(old, new) for old, new in zip(x.shape[1:3], size.const.tolist()) if old]
-    if len(pairs) < 2 or (not node["align_corners"] and all(new % old == 0 for old, new in pairs)):
+    pairs = [(size_of(b, x, axis), element(b, size, axis - 1)) for axis in (1, 2)]
+    remainders = [b.op("tf.FloorMod", new, old).const for old, new in pairs]
+    if not node["align_corners"] and all(remainder == 0 for remainder in remainders):
         return None
     for axis, (old, new) in enumerate(pairs, 1):
-        x = b.op("tf.GatherV2", x, nearest_sources(old, new, node["align_corners"], node["half_pixel_centers"]), axis)
+        x = b.op("tf.GatherV2", x, _nearest_sources(node, b, old, new), axis)
     return x
+
+
+def _nearest_sources(node: Node, b: Builder, old: Value, new: Value) -> Value:
+    corner = int(node["align_corners"])
+    lengths = b.op("tf.Sub", old, corner), b.op("tf.Maximum", b.op("tf.Sub", new, corner), 1)
+    steps = b.op("tf.Add", b.cast(b.op("tf.Range", 0, new, 1), "float32"), 0.5 * node["half_pixel_centers"])
+    places = b.op("tf.Mul", steps, b.op("tf.RealDiv", *[b.cast(length, "float32") for length in lengths]))
+    return b.op("tf.Minimum", b.cast(b.op("tf.Add", places, 0.5 * corner), "int32"), b.op("tf.Sub", old, 1))
