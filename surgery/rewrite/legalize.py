@@ -118,7 +118,8 @@ class Legalizer:
                 return rule, outcome
             if outcome is not None:
                 failure.excluded |= outcome.excluded - {step}
-                failure.add(_explain(rule, outcome))
+                if (outcome.node.op, outcome.objection) != (node.op, objection):
+                    failure.add(_explain(rule, outcome))
         return failure
 
     def _undoes_last_step(self, rule: Rule) -> bool:
@@ -129,12 +130,16 @@ class Legalizer:
         nodes: list[Node] = []
         notes = list(staged.notes)
         renamed: dict[Value, Value] = {}
+        refused: dict[Node, Failure] = {}
         for new in staged.nodes:
             if renamed and any(value in renamed for value in new.inputs):
                 new.inputs = tuple([renamed.get(value, value) for value in new.inputs])
             outcome = None if new.op in (CONST, NONE) else self._legalize_detached(new)
             if isinstance(outcome, Failure):
-                return outcome
+                if not new.outputs or new.output.dtype != "bool":
+                    return outcome
+                # What reads a condition may compute from its operands instead, and leave it unused.
+                refused[new], outcome = outcome, None
             if outcome is None:
                 nodes.append(new)
             else:
@@ -142,7 +147,8 @@ class Legalizer:
                 notes += outcome.notes
                 renamed.update(zip(new.outputs, outcome.results))
         results = [renamed.get(value, value) for value in staged.results]
-        return Replacement(live_nodes(nodes, results) if renamed else nodes, results, notes)
+        nodes = live_nodes(nodes, results) if renamed else nodes
+        return next((refused[new] for new in nodes if new in refused), Replacement(nodes, results, notes))
 
     def _legalize_detached(self, node: Node) -> Replacement | Failure | None:
         objection = self._target.objection(node)
