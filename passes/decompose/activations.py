@@ -10,8 +10,8 @@ from surgery.rewrite import RuleBuilder, rule
 
 from .broadcasting import broadcast_to
 from .native import has
-from .terms import FLOAT32, NUMBERS, SIGNED, Term, formula, interpolate
-from .views import reshape, rows, shape_of
+from .terms import FLOAT32, NUMBERS, SIGNED, Term, finite, formula, interpolate
+from .views import reshape, rows, shape_of, warn_finite_only
 
 _OPPOSITE = {"tf.Minimum": "tf.Maximum", "tf.Maximum": "tf.Minimum"}
 _RECTIFIERS = ("tf.Relu", "tf.Relu6", "tfl.RELU", "tfl.RELU6")
@@ -98,14 +98,16 @@ def extremum_to_pool(node: Node, b: RuleBuilder) -> Value | None:
     return (Term(b, reshape(b, pooled, shape)) * sign).value
 
 
-@rule("extremum-to-relu", "tf.Minimum", "tf.Maximum", priority=2)
-def difference_to_relu(node: Node, b: RuleBuilder) -> Value | None:
-    """Take a minimum or maximum by ReLUs."""
-    x, y = _operands(node, b)
-    if x.dtype not in FLOATS or has(b, node.op):
+@rule("logic-to-arithmetic", "tf.Minimum", "tf.Maximum", priority=2)
+def extremum_by_masking(node: Node, b: RuleBuilder) -> Value | None:
+    """Compute with conditions as numbers that are 0 or 1."""
+    x, y = (finite(operand) for operand in _operands(node, b))
+    if x.dtype != "float32" or has(b, node.op):
         return None
-    b.note("warning", "a minimum or maximum is taken from a difference, so its error is relative to the larger operand")
-    return (y + (x - y).op("Relu") if node.op == "tf.Maximum" else y - (y - x).op("Relu")).value
+    # The shorter y + relu(x - y) would lose x altogether beside a y such as a mask's -1e9.
+    warn_finite_only(b, "a minimum or maximum")
+    keeps = x.exceeds(y) if node.op == "tf.Maximum" else x.below(y)
+    return (keeps * x + (1 - keeps) * y).value
 
 
 @formula("relu-to-clip", "tf.Relu", NUMBERS, needs=["tf.Maximum"])

@@ -12,7 +12,7 @@ from surgery.ops.sizes import product
 from surgery.rewrite import RuleBuilder, rule
 
 from .native import has
-from .terms import FLOAT32, LARGEST, NUMBERS, SIGNED, SMALLEST, Term, formula
+from .terms import FLOAT32, NUMBERS, SIGNED, SMALLEST, Term, formula
 from .views import reshape, shape_of
 
 _LARGEST_MULTIPLIED_POWER = 64
@@ -78,6 +78,16 @@ def div_to_mul(x: Term, y: Term) -> Term | None:
     if np.any(np.isinf(inverse) & (y.const != 0)):
         raise Decline("the divisor is so small that its reciprocal overflows")
     return x * inverse
+
+
+@formula("logic-to-arithmetic", "tf.DivNoNan", FLOAT32)
+def div_no_nan_by_masking(x: Term, y: Term) -> Term | None:
+    """Compute with conditions as numbers that are 0 or 1."""
+    if has(x.b, "tf.Select", "tf.SelectV2"):
+        return None
+    # A mask over the quotient would come too late: zero times infinity is NaN.
+    is_zero = y.matches(0)
+    return x * (1 - is_zero) / (y + is_zero)
 
 
 @formula("mul-to-div", "tf.Mul", needs=["tf.RealDiv"], priority=4)
@@ -165,7 +175,7 @@ def power_by_multiplying(x: Term, y: Term) -> Term | None:
     return result if power > 0 else result.op("Reciprocal")
 
 
-@formula("power-by-logarithm", "tf.Pow", FLOAT32, needs=["tf.Exp"], priority=1)
+@formula("power-by-logarithm", "tf.Pow", FLOAT32, priority=4)
 def power_by_logarithm(x: Term, y: Term) -> Term:
     """Raise to a power as exp(y * log(x))."""
     if x.const is not None and np.all(x.const > 0):
@@ -173,7 +183,7 @@ def power_by_logarithm(x: Term, y: Term) -> Term:
     if y.const is not None and np.all(y.const % 1):
         return (x.op("Log") * y).op("Exp")
     # A finite logarithm keeps 0 ** 0 at 1. A negative base has only whole powers, whose parity gives the sign.
-    magnitude = (abs(x).op("Log").op("Maximum", -LARGEST) * y).op("Exp")
+    magnitude = (abs(x).op("Log").op("Maximum", -1e20) * y).op("Exp")
     odd = y - (y * 0.5).op("Floor") * 2
     return magnitude * (x.below(0) * odd * -2 + 1)
 

@@ -12,7 +12,7 @@ from surgery.rewrite import RuleBuilder, rule
 
 from .native import has
 from .terms import NUMBERS, Term
-from .views import concat, gather, reshape, shape_of, size_of
+from .views import concat, gather, reshape, shape_of, size_of, warn_finite_only
 
 _FEW_COPIES = 8
 
@@ -93,6 +93,15 @@ def fill_to_broadcast(node: Node, b: RuleBuilder) -> Value | None:
     """Fill by broadcasting the value."""
     sizes, value = node.inputs
     return b.op("tf.BroadcastTo", value, sizes)
+
+
+@rule("fill-by-multiplying", "tf.ZerosLike", "tf.OnesLike", priority=11)
+def fill_by_multiplying(node: Node, b: RuleBuilder) -> Value | None:
+    """Make zeros or ones in a tensor's shape by multiplying it with zero."""
+    if node.output.dtype not in NUMBERS:
+        return None
+    warn_finite_only(b, "filling a tensor")
+    return (Term(b, node.inputs[0]) * 0 + int(node.op == "tf.OnesLike")).value
 
 
 @rule("broadcast-to-tile", "tf.BroadcastTo", quantized=True)

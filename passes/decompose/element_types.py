@@ -61,6 +61,13 @@ def _keeps_values(node: Node) -> bool:
     return node.op in _ORDERING or (node.spec is not None and node.spec.moves_data)
 
 
+@rule("change-element-type", "tf.*", priority=-1)
+def move_as_floats(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Run an op on an element type that the target's kernel has, between casts."""
+    is_exact = _data_type(node) in (*_SHORT, "bool") and _keeps_values(node) and node.op != "tf.SelectV2"
+    return _computed_as(node, b, "float32") if is_exact and has(b, node.op) else None
+
+
 @rule("change-element-type", "tf.*", priority=6)
 def compute_in_32_bits(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Run an op on an element type that the target's kernel has, between casts."""

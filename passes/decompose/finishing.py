@@ -31,12 +31,9 @@ def _merge_reshapes(graph: Graph, context: Context) -> None:
             continue
         x, before = node.inputs[0], node.inputs[0].node
         if before.op in _KEEP_ORDER and before.inputs[0].type.quant == x.type.quant:
-            graph.set_input(node, 0, before.inputs[0])
-            if context.target.objection(node) is None:
-                x = before.inputs[0]
-                context.record(graph.remove_if_unused([before]))
-            else:
-                graph.set_input(node, 0, x)
+            x = before.inputs[0]
+            graph.set_input(node, 0, x)
+            context.record(graph.remove_if_unused([before]))
         is_port = node.output.is_output and (x.is_output or x.node.op in (INPUT, CONST))
         if x.type == node.output.type and x.shape is not None and x.shape.count(None) <= 1 and not is_port:
             graph.replace_uses(node.output, x)

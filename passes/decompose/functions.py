@@ -9,7 +9,7 @@ import numpy as np
 from surgery.ir import Array
 
 from .native import has
-from .terms import FLOAT32, LARGEST, SMALLEST, Term, formula, interpolate
+from .terms import FLOAT32, SMALLEST, Term, formula, interpolate
 
 # erf(x) = tanh(x * P(x * x)) to a relative 1e-7 (a weighted minimax fit). P keeps rising, so x needs no clamp.
 _ERF = (1.12837927, 0.102769055, -1.91826965e-4, -6.19789522e-4, 8.76398445e-5, -5.66902351e-6, 1.41893432e-7)
@@ -191,7 +191,7 @@ def _arc_slope(square: Array) -> Array:
 def atan2_by_polynomial(y: Term, x: Term) -> Term:
     """Compute a sine or an arc tangent by a polynomial, after reducing the range."""
     rise, run = abs(y), abs(x)
-    slope = rise.op("Minimum", run) / rise.op("Maximum", run).clip(SMALLEST, LARGEST)
+    slope = rise.op("Minimum", run) / rise.op("Maximum", run).op("Maximum", SMALLEST)
     angle = (slope * slope).polynomial(interpolate(_arc_slope, 0.0, 1.0, 8)) * slope
     angle = angle + rise.exceeds(run) * (angle * -2 + math.pi / 2)
     if x.const is None or np.any(x.const < 0):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from surgery.errors import Decline
-from surgery.ir import Array, Node, Value
+from surgery.ir import Array, Node, Quant, Shape, Type, Value
 from surgery.ops.sizes import product, with_size
 from surgery.rewrite import RuleBuilder, rule
 
@@ -191,48 +191,69 @@ def gather_to_many_slices(node: Node, b: RuleBuilder) -> Value | None:
     return _as_slices(node, b, _MOST_SLICES)
 
 
+def _is_selectable(b: RuleBuilder, x: Value) -> bool:
+    if x.type.quant:
+        return x.dtype in ("int8", "uint8") and not x.type.quant.per_channel and b.target.format == "tflite"
+    return x.dtype == "float32"
+
+
+def _select_quantized(b: RuleBuilder, op: str, x: Value, ones: Array, shape: Shape, **options: object) -> Value:
+    """A quantized layer that copies stored values. Each 1 is stored as 2 halves: NNAPI wants a scale below 1."""
+    assert x.type.quant is not None
+    weights = b.const(2 * ones, Type(x.dtype, None, Quant((0.5,), (0,))))
+    bias = b.const(np.zeros(len(ones)), Type("int32", None, Quant((0.5 * x.type.quant.scale[0],), (0,))))
+    return b.emit(op, x, weights, bias, types=[x.type.with_shape(shape)], **options)[0]
+
+
 def _as_product(node: Node, b: RuleBuilder, most_bytes: int) -> Value | None:
     x, table = node.inputs[0], _table(node)
-    if table is None or x.dtype != "float32" or not has(b, "tf.MatMul", "tf.Conv2D"):
+    if table is None or not _is_selectable(b, x) or not has(b, "tf.MatMul", "tf.Conv2D"):
         return None
     outer, length, inner = around(shape_of(x), _axis(node))
     if length is None or inner is None or 4 * length * table.size * inner**2 > most_bytes:
         return None
-    warn_finite_only(b, "slicing")
-    selection = np.kron(table == np.arange(length)[:, None], np.eye(inner)).astype(np.float32)
-    picked = b.op("tf.MatMul", reshape(b, x, (outer, length * inner)), selection)
+    matrix = reshape(b, x, (outer, length * inner))
+    selection = np.kron(table[:, None] == np.arange(length), np.eye(inner)).astype(np.float32)
+    if x.type.quant:
+        picked = _select_quantized(b, "tfl.FULLY_CONNECTED", matrix, selection, (outer, len(selection)))
+    else:
+        warn_finite_only(b, "slicing")
+        picked = b.op("tf.MatMul", matrix, selection.T)
     return reshape(b, picked, shape_of(node.output))
 
 
-@rule("gather-to-product", "tf.GatherV2", priority=2)
+@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=2)
 def gather_to_small_product(node: Node, b: RuleBuilder) -> Value | None:
     """Gather by multiplying with a matrix or a kernel of zeros and ones."""
     return _as_product(node, b, SMALL_TABLE_BYTES)
 
 
-@rule("gather-to-product", "tf.GatherV2", priority=2)
+@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=2)
 def gather_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     """Gather by multiplying with a matrix or a kernel of zeros and ones."""
     x, table = node.inputs[0], _table(node)
-    if table is None or x.dtype != "float32" or not has(b, "tf.Conv2D", "tf.DepthwiseConv2dNative"):
+    if table is None or not _is_selectable(b, x) or not has(b, "tf.Conv2D", "tf.DepthwiseConv2dNative"):
         return None
     runs = _runs(table, strided=True)
     if len(runs) > _FEW_SLICES or any(run.step < 0 for run in runs):
         return None
+    image = reshape(b, x, (*around(shape_of(x), _axis(node)), 1))
+    return reshape(b, concat(b, [_convolved(b, image, run) for run in runs], 1), shape_of(node.output))
+
+
+def _convolved(b: RuleBuilder, image: Value, run: range) -> Value:
+    """Rows of a one-channel image, by a kernel just so long that it fits in as many places as there are rows."""
+    kernel = np.zeros(size_of(image, 1) - (len(run) - 1) * run.step, np.float32)
+    kernel[run.start] = 1
+    if image.type.quant:
+        shape, window = (
+            with_size(shape_of(image), 1, len(run)),
+            {"padding": "VALID", "stride_h": run.step, "stride_w": 1},
+        )
+        return _select_quantized(b, "tfl.CONV_2D", image, kernel.reshape(1, -1, 1, 1), shape, **window)
     warn_finite_only(b, "slicing")
-    axis = _axis(node)
-    image = reshape(b, x, (*around(shape_of(x), axis), 1))
-    parts = []
-    for run in runs:
-        # Just so long that it fits in as many places as the run has positions.
-        kernel = np.zeros((size_of(x, axis) - (len(run) - 1) * run.step, 1, 1, 1), np.float32)
-        kernel[run.start] = 1
-        op = "tf.Conv2D" if has(b, "tf.Conv2D") else "tf.DepthwiseConv2dNative"
-        step = run.step if len(run) > 1 else 1
-        if len(kernel) + len(run) * step <= size_of(x, axis):
-            return None
-        parts.append(b.op(op, image, kernel, strides=[1, step, 1, 1], padding="VALID"))
-    return reshape(b, concat(b, parts, 1), shape_of(node.output))
+    op = "tf.Conv2D" if has(b, "tf.Conv2D") else "tf.DepthwiseConv2dNative"
+    return b.op(op, image, kernel.reshape(-1, 1, 1, 1), strides=[1, run.step, 1, 1], padding="VALID")
 
 
 @rule("gather-to-lookup", "tf.GatherV2", quantized=True, priority=3)
@@ -241,7 +262,7 @@ def gather_to_large_lookup(node: Node, b: RuleBuilder) -> Value | None:
     return None if _table(node) is None else _as_lookup(node, b, b.context.limits.folded_bytes)
 
 
-@rule("gather-to-product", "tf.GatherV2", priority=3)
+@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=3)
 def gather_to_large_product(node: Node, b: RuleBuilder) -> Value | None:
     """Gather by multiplying with a matrix or a kernel of zeros and ones."""
     return _as_product(node, b, _LARGEST_MATRIX_BYTES)

@@ -9,7 +9,7 @@ from surgery.rewrite import RuleBuilder, rule
 
 from .broadcasting import broadcast_operands, broadcast_to
 from .native import has
-from .terms import BOOL, LARGEST, NUMBERS, Term, formula
+from .terms import BOOL, NUMBERS, Term, finite, formula
 from .views import SMALL_TABLE_BYTES, concat, gather, reshape, spread, warn_finite_only
 
 _MIRRORED = {
@@ -206,11 +206,4 @@ def select_to_arithmetic(node: Node, b: RuleBuilder) -> Value | None:
     if x.dtype in FLOATS and (x.const is None or y.const is None):
         warn_finite_only(b, "a select")
     mask = as_mask(b, condition).cast(x.dtype)
-    return (mask * _finite(Term(b, x)) + (1 - mask) * _finite(Term(b, y))).value
-
-
-def _finite(x: Term) -> Term:
-    if x.const is None or x.dtype not in FLOATS or not np.isinf(x.const).any():
-        return x
-    x.b.note("warning", "an infinite constant in a select is replaced by the largest float32")
-    return x.lift(np.clip(x.const, -LARGEST, LARGEST))
+    return (mask * finite(Term(b, x)) + (1 - mask) * finite(Term(b, y))).value

@@ -123,6 +123,14 @@ def _is(operand: Any, number: int) -> bool:
     return isinstance(operand, int | float) and operand == number
 
 
+def finite(x: Term) -> Term:
+    """A term that may be multiplied with zero, as far as that can be arranged."""
+    if x.const is None or x.dtype not in FLOATS or not np.isinf(x.const).any():
+        return x
+    x.b.note("warning", "an infinite constant is replaced by the largest float32")
+    return x.lift(np.clip(x.const, -LARGEST, LARGEST))
+
+
 Formula = Callable[..., Term | None]
 
 
