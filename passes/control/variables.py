@@ -12,7 +12,7 @@ from surgery.rewrite import Context, Phase, graph_pass
 
 from ..training.editing import add_node, graph_of, substitute
 from ..training.handles import Handles
-from ..training.vocabulary import ASSIGNS, DECREMENTS, INCREMENTS, MERGES, RESOURCE, is_write
+from ..training.vocabulary import ASSIGNS, DECREMENTS, INCREMENTS, MERGES, RESOURCE, VARIABLES, is_write
 from ..training.weights import VARIABLE_READS, drop_writes, make_constant, tensor_form
 
 _TOKEN = np.array(False)
@@ -25,9 +25,9 @@ def variables_to_state(model: Model, context: Context) -> None:
         return
     for graph in model.graphs:
         handles = Handles(graph)
-        if pinned := [variable for variable in handles.writes if variable.name in context.pinned]:
-            drop_writes([write for variable in pinned for write in handles.writes[variable]], context)
-            make_constant(model, graph, [variable for variable in pinned if variable.op != CONST], context)
+        if fixed := [node for node in handles.writes if node.op == CONST or node.name in context.pinned]:
+            drop_writes([write for variable in fixed for write in handles.writes[variable]], context)
+            make_constant(model, graph, [variable for variable in fixed if variable.op != CONST], context)
             handles = Handles(graph)
         if handles.writes:
             _convert(model, graph, handles, context)
@@ -65,10 +65,9 @@ def _convert(model: Model, graph: Graph, handles: Handles, context: Context) -> 
 
 
 def _declare(model: Model, variable: Node, context: Context) -> None:
-    if variable.op == CONST:
+    if variable.source[0] not in VARIABLES:
         context.assume(f"'{variable.name}' was frozen although each run writes to it, so it becomes state again")
-        model.variables[variable.name] = Variable(variable.output.type, variable.output.const)
-    elif variable.name not in model.variables:
+    if variable.name not in model.variables:
         type = Type(variable.attrs.get("dtype", "unknown"), variable.attrs.get("shape"))
         model.variables[variable.name] = Variable(type, None)
 

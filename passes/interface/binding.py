@@ -14,7 +14,7 @@ from .cutting import cut_at, drop_unreachable, drop_unused_inputs, feed_piped_de
 from .names import Names
 from .outputs import likely_outputs
 from .shapes import fix_batch, forget_declared_shapes, give_shape
-from .values import set_tensor, set_tflite_variable, take_initial_state
+from .values import revive_frozen_state, set_tensor, set_tflite_variable, take_initial_state
 
 _LISTED_CANDIDATES = 12
 
@@ -37,6 +37,8 @@ def bind_interface(model: Model, context: Context) -> None:
             feed_piped_defaults(graph, context)
             take_initial_state(model, graph, context)
         drop_unreachable(model, graph, is_cut, context)
+        if model.format == "pb":
+            revive_frozen_state(model, graph)
         if is_cut or model.format == "pb":
             _check_named_inputs(model, graph, context)
             drop_unused_inputs(model, graph, _named_inputs(context))

@@ -8,8 +8,9 @@ from surgery.errors import UsageError
 from surgery.ir import INPUT, Effect, Graph, Model, Node, Type, Value, infer_node
 from surgery.rewrite import Context
 
+from ..control.regions import Frame, Guards
 from ..training.editing import forget_input
-from ..training.vocabulary import DEFAULTED, FEEDERS, IDENTITIES, MERGES, SWITCHES, is_write
+from ..training.vocabulary import DEFAULTED, ENTERS, FEEDERS, IDENTITIES, MERGES, SWITCHES, is_write
 
 
 def cut_at(graph: Graph, tensors: Sequence[Value], context: Context) -> list[Value]:
@@ -17,6 +18,11 @@ def cut_at(graph: Graph, tensors: Sequence[Value], context: Context) -> list[Val
     inner = [value for value in tensors if value.node.op != INPUT]
     upstream = graph.ancestors(value.node for value in inner)
     types = _inferred_types(graph, inner, upstream)
+    if any(node.op in ENTERS for node in upstream):
+        guards = Guards(graph)
+        for value in inner:
+            if any(isinstance(item, Frame) for item in guards.of(value)):
+                raise UsageError(f"--inputs: '{value.label}' lies inside a loop, so it has a value for each iteration")
     inputs = {value: value for value in tensors}
     for value, type in zip(inner, types):
         if type.dtype in ("unknown", "resource", "variant", "list"):

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from surgery.errors import UsageError
-from surgery.ir import FLOATS, INTEGERS, Array, Builder, Graph, Model, Type, Value, Variable, numpy_dtype
+from surgery.ir import CONST, FLOATS, INTEGERS, Array, Builder, Graph, Model, Node, Type, Value, Variable, numpy_dtype
 from surgery.rewrite import Context
 
-from ..training.editing import add_constant, graph_of, pin
+from ..training.editing import add_constant, graph_of, pin, substitute
 from ..training.foresight import Foresight
 from ..training.handles import Handles, handed_on
-from ..training.vocabulary import ASSIGNS, IS_INITIALIZED, VARIABLES
+from ..training.vocabulary import ASSIGNS, IS_INITIALIZED, VARIABLES, is_write
 
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
 
@@ -95,6 +95,18 @@ def set_tflite_variable(model: Model, name: str, given: Any, context: Context) -
             graph.remove(user)
             context.record([user], name="set-values")
     return bool(handles)
+
+
+def revive_frozen_state(model: Model, graph: Graph) -> None:
+    """A constant that a run writes to was a variable before a naive freeze. Only moving averages were meant to stop."""
+    if not any(is_write(node.op) for node in graph.nodes):
+        return
+    handles = Handles(graph)
+    for node, writes in handles.writes.items():
+        if node.op == CONST and not all(map(handles.is_moving_average, writes)):
+            type = node.output.type
+            model.variables[node.name] = Variable(type, node.output.const)
+            substitute(node, Node("tf.VariableV2", (), [type], {"dtype": type.dtype, "shape": type.shape}))
 
 
 def take_initial_state(model: Model, graph: Graph, context: Context) -> None:

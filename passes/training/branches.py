@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from surgery.errors import Decline
-from surgery.ir import Graph, Model, Node
-from surgery.rewrite import Context, Phase, graph_pass
+from surgery.ir import Graph, Model, Node, Value
+from surgery.rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, rule
 
 from .editing import add_constant, pass_through, splice
 from .foresight import Foresight
@@ -78,3 +78,22 @@ def _select_side(node: Node, outcome: bool) -> bool:
         return False
     pass_through(node, taken)
     return True
+
+
+@rule("freeze", "tf.SelectV2", "tf.Add", phase=Phase.SIMPLIFY, runs=Runs.CLEANUP)
+def take_inference_operand(node: Node, b: RuleBuilder) -> Value | None:
+    """A pinned flag chooses between the two modes of one layer, so the sizes that are unknown in both are equal."""
+    if not b.context.pinned:
+        return None
+    if node.op == "tf.SelectV2":
+        condition, *sides = node.inputs
+        is_decided = condition.const is not None and condition.shape == ()
+        choices = [sides if condition.constant() else sides[::-1]] if is_decided else []
+    else:
+        pairs = (list(node.inputs), list(node.inputs[::-1]))
+        choices = [pair for pair in pairs if pair[1].node.op == "tf.Mul" and any(map(_is_zero, pair[1].node.inputs))]
+    return next((taken for taken, other in choices if taken.shape == other.shape), None)
+
+
+def _is_zero(value: Value) -> bool:
+    return value.const is not None and value.shape == () and not value.const

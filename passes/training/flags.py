@@ -10,6 +10,7 @@ import numpy as np
 from surgery.ir import CONST, FLOATS, INPUT, INTEGERS, Array, Graph, Model, Node, Type, Value, numpy_dtype
 
 from .dropout import find_dropout
+from .editing import through_identities
 from .foresight import Foresight
 from .handles import Handles, handed_on
 from .vocabulary import (
@@ -47,7 +48,7 @@ class Flag(NamedTuple):
 
 def training_flags(model: Model, graph: Graph) -> list[Flag]:
     """The inputs, defaults and variables of a TensorFlow graph without calls that choose between its two modes."""
-    candidates = [(value, trials) for value in _settings(graph) if (trials := _trials(_contents_type(model, value)))]
+    candidates = [(value, trials) for value in _settings(graph) if (trials := _trials(model, value))]
     if not candidates:
         return []
     handles = Handles(graph)
@@ -57,8 +58,9 @@ def training_flags(model: Model, graph: Graph) -> list[Flag]:
 
 def _settings(graph: Graph) -> list[Value]:
     """The tensors that a user could set, and that a condition or a dropout rate may be computed from."""
-    pending: list[Value] = []
-    view = None
+    # A flag may also be cast to a number that weighs the two modes.
+    pending = [node.output for node in graph.nodes if node.op in (INPUT, DEFAULTED) and node.output.dtype == "bool"]
+    view = Foresight(Graph())
     for node in graph.nodes:
         if node.op in SWITCHES:
             pending.append(node.inputs[1])
@@ -67,7 +69,6 @@ def _settings(graph: Graph) -> list[Value]:
         elif node.graphs:
             pending += node.inputs
         elif node.op in UNIFORM_NOISE:
-            view = view or Foresight(Graph())
             pending += dropout.settings if (dropout := find_dropout(node, view)) else ()
     seen: set[Node] = set()
     while pending:
@@ -88,10 +89,16 @@ def _contents_type(model: Model, value: Value) -> Type:
     return value.type.refine(node.inputs[0].type) if node.op == DEFAULTED else value.type
 
 
-def _trials(type: Type) -> list[Array]:
-    """The values that a flag of this type may mean inference by; none if it cannot be a flag."""
+def _trials(model: Model, tensor: Value) -> list[Array]:
+    """Two values, of which one would mean inference; none if the tensor cannot be a flag."""
+    type = _contents_type(model, tensor)
     if type.shape is not None and not 0 < (type.size or 0) <= _LARGEST_FLAG:
         return []
+    if type.dtype == "string":
+        others = (through_identities(x).const for user, _ in tensor.uses for x in user.inputs)
+        modes = [array.item() for array in others if array is not None and array.size == 1]
+        words = list(dict.fromkeys([*modes, b"infer", b"train"]))
+        return [np.full(type.shape or (), word, object) for word in words[:2]] if modes else []  # type: ignore[arg-type]
     if type.dtype != "bool" and type.dtype not in INTEGERS and type.dtype not in FLOATS:
         return []
     return [np.full(type.shape or (), number, numpy_dtype(type.dtype)) for number in (0, 1)]  # type: ignore[arg-type]

@@ -111,6 +111,8 @@ class Foresight:
                 operands = [x for x, is_used in zip(operands, [True, *used]) if is_used]
         elif node.op in SELECTS and (outcome := self.truth(operands[0])) is not None:
             operands = [operands[1 if outcome else 2]]
+        elif node.op == "tf.Mul":
+            operands = [x for x in operands if self.truth(x) is False] or operands
         elif node.op in MERGES and node in self.taken:
             operands = [operands[self.taken[node]]]
         return [value.node for value in operands] + node.after

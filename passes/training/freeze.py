@@ -69,7 +69,8 @@ def _pin_flags(model: Model, graph: Graph, context: Context) -> None:
 
 
 def _as_typed(array: Array) -> str:
-    return str(array.flat[0].item()).lower()
+    first = array.flat[0]
+    return first.decode(errors="replace") if isinstance(first, bytes) else str(first.item()).lower()
 
 
 def _take_defaults(graph: Graph, context: Context) -> None:
@@ -91,7 +92,7 @@ def _freeze_variables(model: Model, graph: Graph, context: Context) -> None:
             for variable, writes in handles.writes.items()
             for write in writes
             if variable.name in context.pinned
-            or (variable.op == CONST and handles.is_moving_average(write))
+            or variable.op == CONST
             or (write in views and changes_nothing(write, views[write], handles))
         ]
         drop_writes(idle, context)
