@@ -19,10 +19,14 @@ Check = Callable[[Node], str | None]
 Fault = Callable[[Node], object]
 
 CHECKS: dict[str, Check] = {}
+FINAL_CHECKS: set[str] = set()
 
 
-def check(complaint: str) -> Callable[[Fault], Fault]:
-    """Register the decorated function, which says whether a node has the fault that `complaint` describes."""
+def check(complaint: str, final: bool = False) -> Callable[[Fault], Fault]:
+    """Register the decorated function, which says whether a node has the fault that `complaint` describes.
+
+    A `final` check looks at a node's neighbours, so it waits until the graph is finished.
+    """
 
     def register(has_fault: Fault) -> Fault:
         @wraps(has_fault)
@@ -33,6 +37,8 @@ def check(complaint: str) -> Callable[[Fault], Fault]:
                 return "lacks an operand, or has one of the wrong shape"
 
         CHECKS[has_fault.__name__] = test
+        if final:
+            FINAL_CHECKS.add(has_fault.__name__)
         return has_fault
 
     return register
@@ -285,6 +291,12 @@ def one_axis(node: Node) -> bool:
 @check("broadcasts up to rank 4 only")
 def narrow_broadcast(node: Node) -> object:
     return (node.output.rank or 0) > 4 and no_broadcast(node)
+
+
+@check("pads with the stored value 0 instead of the zero point")
+def pads_with_zero_point(node: Node) -> bool:
+    quant = node.inputs[0].type.quant
+    return quant is not None and any(quant.zero_point) and any(size != 0 for size in node.inputs[2].ints() or [None])
 
 
 @check("cannot crop")
