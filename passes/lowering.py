@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from surgery.errors import Decline
 from surgery.ir import Node, Value, constant_results
 from surgery.ops.declare import expand
-from surgery.rewrite import Phase, RuleBuilder, rule
+from surgery.rewrite import Phase, Rule, RuleBuilder, rule
 
 
 @rule("respell", "*", quantized=True, phase=Phase.STRUCTURE, priority=50)
@@ -18,6 +18,9 @@ def respell(node: Node, b: RuleBuilder) -> list[Value] | None:
     spec = node.spec
     if spec is None or not (spec.respelling(node) if callable(spec.respelling) else spec.respelling):
         return None
+    named = (item for item in b.context.passes if item.name in b.context.requested) if b.context.requested else ()
+    if any(isinstance(item, Rule) and item.name != "respell" and node.op in item.ops for item in named):
+        return None  # the user's rule is waiting for this very spelling
     return expand(node, b)
 
 

@@ -103,11 +103,11 @@ def _compare(context: Context, reference: Model | None, path: Path, checking: Ch
         bind_as_it_is(written, Bindings(outputs=same_outputs(written, reference.graph.output_names)), context.limits)
     elif written.format == "tflite" and context.cleanup:
         _check_as_written(replace(context, model=written))
-    starts = {state.input: state.initial for state in context.carried if state.initial is not None}
     return compare(
         Subject(reference, checking.original if context.bindings == Bindings() else None),
         Subject(written, path, context.target.runtime),
-        pinned={**context.pinned, **starts},
+        pinned=context.pinned,
+        carried=context.carried,
         data=checking.data,
         tolerance=checking.tolerance,
         inexact=any(note.kind == "inexact" for note in context.notes),

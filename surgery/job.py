@@ -110,7 +110,7 @@ def plan(
     cleanup = target is not None or converts
     if target is None:
         lowers = format == "tflite" and (converts or "flex-to-builtin" in names)
-        target = load_target(format) if lowers else format_target(format, keeps_flex=format == "tflite")
+        target = format_target(format, keeps_flex=format == "tflite" and not lowers)
     if names == {NO_PASSES} and not cleanup and bindings == Bindings():
         available = []
     return Context(model, target, available, frozenset(names - {NO_PASSES}), cleanup, bindings, limits)

@@ -72,7 +72,8 @@ class _Cuts:
         before, after = self._outputs_before(graph), [value.label for value in node.outputs if value.uses]
         if before and (upstream >= downstream - 1 or not after or any(value.is_output for value in node.outputs)):
             return f"--outputs {','.join(before)} cuts the model before it; do that step in your own code"
-        if after and len(after) <= _LONGEST_CUT:
+        is_tensor = all(value.dtype not in ("list", "variant", "resource") for value in node.outputs)
+        if after and is_tensor and not node.graphs and len(after) <= _LONGEST_CUT:
             return f"--inputs {','.join(after)} cuts the model after it; do that step in your own code"
         return None
 

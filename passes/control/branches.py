@@ -9,7 +9,7 @@ from surgery.rewrite import Phase, RuleBuilder, rule
 from ..simplify.integers import truth
 
 
-@rule("fold-branches", "if", quantized=True, phase=Phase.SIMPLIFY, priority=-1)
+@rule("dead-branches", "if", quantized=True, phase=Phase.SIMPLIFY, priority=-1)
 def take_constant_branch(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Replace an If whose condition is constant by the branch that it takes."""
     outcome = truth(node.inputs[0])

@@ -28,7 +28,8 @@ def make_lists_dense(model: Model, context: Context) -> None:
             conversion.convert(twin, {})
         except Decline as reason:
             failed = conversion.current or nodes[0]
-            context.declined[context.current, failed.op] = f"'{failed.name}' cannot be made dense: {reason}"
+            why = f"the lists cannot be made dense, because of '{failed.name}': {reason}"
+            context.declined.update({(context.current, node.op): why for node in nodes})
             continue
         for nested in twin.graphs():
             nested.prune()

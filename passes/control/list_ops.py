@@ -88,7 +88,8 @@ def _set_item(b: Builder, node: Node, form: Form, index: Value, item: Value) -> 
         return forms.with_item(form, position, item)
     row = b.op("tf.ExpandDims", item, 0)
     table = forms.fitted(b, forms.dense(b, form, item.type), row)
-    if grows:
+    # A list of open length may be empty, and LiteRT checks that the row fits even if the loop never runs.
+    if grows or not table.shape or table.shape[0] is None:
         table = forms.extended(b, table, b.op("tf.Add", index, 1))
     return forms.overwritten(b, table, row, index)
 
@@ -172,7 +173,7 @@ def _is_covered(form: Form, tensor: Value, grows: bool) -> bool:
 
 @_converts("TensorListConcat", "TensorListConcatV2")
 def _concat(b: Builder, node: Node, form: Form, *unused: Value) -> list[Value]:
-    item = item_type(node)
+    item = item_type(node) if isinstance(form, Items) else form.type.with_shape(form.shape and form.shape[1:])
     if isinstance(form, Items) and _is_tracked(form) and form.items:
         parts = forms.filled(b, form, item)
         lengths = forms.vector(b, [forms.length_of(b, part) for part in parts])

@@ -19,10 +19,11 @@ def merge_duplicates(model: Model, context: Context) -> None:
 def _merge(graph: Graph, context: Context) -> None:
     seen: dict[Hashable, list[Node]] = {}
     for node in graph.ordered():
-        if not node.inputs or node.effect or node.graphs:
+        is_weight = node.op == CONST and (node.output.type.size or 0) > _COMPARED_BY_CONTENTS
+        if not (node.inputs or is_weight) or node.effect or node.graphs:
             continue
-        twins = seen.setdefault((node.op, *map(_identity, node.inputs)), [])
-        twin = next((other for other in twins if _is_same(node, other)), None)
+        twins = seen.setdefault((node.op, *map(_identity, node.inputs or node.outputs)), [])
+        twin = next((other for other in twins if other.graph and (is_weight or _is_same(node, other))), None)
         if twin is None:
             twins.append(node)
             continue
@@ -33,7 +34,7 @@ def _merge(graph: Graph, context: Context) -> None:
 
 def _is_same(node: Node, other: Node) -> bool:
     spec = node.spec
-    if spec is None or not spec.pure or spec.kernel is None or other.graph is None or node.after or other.after:
+    if spec is None or not spec.pure or spec.kernel is None or node.after or other.after:
         return False
     if [value.type for value in node.outputs] != [value.type for value in other.outputs]:
         return False

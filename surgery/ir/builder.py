@@ -31,6 +31,7 @@ class Builder:
     def __init__(self, growth: int = FREE_GROWTH) -> None:
         self.nodes: list[Node] = []
         self.growth = growth
+        self._copied_constants: dict[Node, Value] = {}
 
     def const(self, data: Any, type: Type | str | None = None) -> Value:
         """A constant. Python floats become float32 and integers int32, unless `type` says otherwise."""
@@ -79,6 +80,10 @@ class Builder:
 
     def copy(self, node: Node, inputs: Sequence[Value]) -> list[Value]:
         """Apply an existing node's op to other operands."""
+        if node.op == CONST:  # once, so that the steps of an unrolled loop share their weights
+            if node not in self._copied_constants:
+                self._copied_constants[node] = self._stage(node.clone(())).output
+            return [self._copied_constants[node]]
         twin = node.clone(inputs)
         infer_node(twin)
         return self._stage_or_fold(twin)

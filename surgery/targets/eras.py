@@ -1,4 +1,4 @@
-"""The target for a .pb when the user names none: any op, in a spelling that the source's own release loads."""
+"""The targets for when the user names none: whatever loaded the source should load the result."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _OLDER_SPELLINGS = {
 
 
 class FaithfulGraphDef(Target):
-    """Avoids a hub op only where it stands for its own older spelling in the user's file."""
+    """Takes any op. Avoids a hub op only where it stands for its own older spelling in the user's file."""
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)
@@ -25,3 +25,21 @@ class FaithfulGraphDef(Target):
 
     def avoids(self, node: Node) -> bool:
         return _OLDER_SPELLINGS.get(node.op) == node.source[0]
+
+
+class FaithfulFlatbuffer(Target):
+    """Takes every node of the user's file as it is. What a pass builds must be a builtin that LiteRT runs, unless it
+    stands for a Flex op and cannot be one.
+    """
+
+    def __init__(self, definition: Definition, litert: Target) -> None:
+        super().__init__(definition)
+        self.has_preferences = True
+        self._litert = litert
+
+    def objection(self, node: Node, final: bool = False) -> str | None:
+        was_flex = node.op.startswith("tf.") and node.source[0].startswith("Flex")
+        return None if node.origin is not None or was_flex else self._litert.objection(node, final)
+
+    def avoids(self, node: Node) -> bool:
+        return node.origin is None and node.op.startswith("tf.")

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..errors import UsageError, did_you_mean
 from .definition import Definition, parse_definition
-from .eras import FaithfulGraphDef
+from .eras import FaithfulFlatbuffer, FaithfulGraphDef
 from .firmware import header_definition, resolver_definition, without_comments
 from .target import Target
 
@@ -48,9 +48,8 @@ def format_target(format: str, keeps_flex: bool = False) -> Target:
         return FaithfulGraphDef(parse_definition("a GraphDef", data, _built_in))
     if keeps_flex:
         data = {"format": format, "runtime": "litert", "ops": ["tfl.*", "tf.*", "custom.*", *_NEUTRAL_OPS]}
-    else:
-        data = {"extends": format, "add": ["custom.*"]}
-    return Target(parse_definition(format, data, _built_in))
+        return FaithfulFlatbuffer(parse_definition(format, data, _built_in), format_target(format))
+    return Target(parse_definition(format, {"extends": format, "add": ["custom.*"]}, _built_in))
 
 
 def _is_built_in(name: str) -> bool:

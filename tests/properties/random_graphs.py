@@ -286,7 +286,9 @@ _ONE_THREAD.graph_options.rewrite_options.disable_meta_optimizer = True
 
 def _build(rng, graph, session, folder):
     batch = rng.choice([None, None, 1, 1, 2])
-    shapes = [[batch, *(rng.randint(1, 5) for _ in range(rng.choice([0, 1, 2, 3, 3])))] for _ in range(rng.randint(1, 2))]
+    shapes = [
+        [batch, *(rng.randint(1, 5) for _ in range(rng.choice([0, 1, 2, 3, 3])))] for _ in range(rng.randint(1, 2))
+    ]
     inputs = [tf.placeholder(tf.float32, shape, f"x{index}") for index, shape in enumerate(shapes)]
     m = Maker(rng, inputs, inputs)
     results = [m.grow(rng.randint(1, 4)) for _ in range(rng.randint(1, 2))]

@@ -15,7 +15,18 @@ from support import run_many
 import surgery
 from surgery.targets import load_target
 
-TARGETS = ["tflite", "tflite-2.7", "tflite-micro", "nnapi-1.0", "nnapi-1.2", "armnn", "armnn-parser", "tf-mobile", "opencv", "onnx"]
+TARGETS = [
+    "tflite",
+    "tflite-2.7",
+    "tflite-micro",
+    "nnapi-1.0",
+    "nnapi-1.2",
+    "armnn",
+    "armnn-parser",
+    "tf-mobile",
+    "opencv",
+    "onnx",
+]
 
 
 def assert_equal_or_refused(sample, name):

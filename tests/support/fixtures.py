@@ -28,7 +28,9 @@ def recorded_runs(name, file="io.npz"):
 def assert_as_recorded(runtime, data, name, file="io.npz", tolerance=1e-4):
     """A repaired file gives, in a real runtime, what the original gave."""
     runs, model = recorded_runs(name, file), formats.load(data)
-    feeds = [{value.label: inputs[value.label.removesuffix(":0")] for value in model.graph.inputs} for inputs, _ in runs]
+    feeds = [
+        {value.label: inputs[value.label.removesuffix(":0")] for value in model.graph.inputs} for inputs, _ in runs
+    ]
     names = model.graph.output_names or list(runs[0][1])
     for results, (_, wanted) in zip(run_many(runtime, data, feeds, names), runs, strict=True):
         assert_close(results, [wanted[name.removesuffix(":0")] for name in names], tolerance)
