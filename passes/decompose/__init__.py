@@ -22,10 +22,13 @@ from . import (
     reductions,
     rounding,
     slicing,
+    tensorflow_opencv,
+    tensorflow_spellings,
     windows,
 )  # fmt: skip
 
 PASSES: list[Pass] = passes_in(
     composition, narrowing, element_types, arithmetic, rounding, functions, activations, logic, broadcasting, slicing,
     joining, rearranging, gathering, indexing, reductions, matrices, windows, convolutions, pooling, finishing,
+    tensorflow_spellings, tensorflow_opencv,
 )  # fmt: skip

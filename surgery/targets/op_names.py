@@ -17,9 +17,7 @@ OTHER_SPELLINGS = {
     "tf.ConcatV2": ("tf.Concat",),
     "tf.GatherV2": ("tf.Gather",),
     "tf.RealDiv": ("tf.Div",),
-    "tf.Reciprocal": ("tf.Inv",),
     "tf.ReverseV2": ("tf.Reverse",),
-    "tf.TopKV2": ("tf.TopK",),
 }
 _NEUTRAL = ("while", "if", *STATE_OPS)
 _BUILTIN_CONTROL = {"WHILE": "while", "IF": "if"}

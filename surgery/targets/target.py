@@ -9,7 +9,7 @@ from ..formats.tflite.origins import SPARSE_CONSTANT, TENSOR_OPS
 from ..formats.tflite.schema import builtin_names
 from ..formats.tflite.versions import releases, written_version
 from ..ir import Node
-from .checks import Check
+from .checks import FINAL_CHECKS, Check
 from .constraints import tests_for
 from .definition import EVERY_OP, Definition, Limits, merged_limits
 from .op_names import OTHER_SPELLINGS, STATE_OPS, display_name
@@ -123,7 +123,7 @@ class Target:
         if self.static_shapes:
             tests.insert(0, ("static_shapes", _fixed_sizes))
         # A RESHAPE to a high rank may yet be merged with the next one.
-        early = [test for test in tests if (op, test[0]) != ("tfl.RESHAPE", "max_rank")]
+        early = [test for test in tests if test[0] not in FINAL_CHECKS and (op, test[0]) != ("tfl.RESHAPE", "max_rank")]
         return _Tests(early, tests if self.scalars else [*tests, ("scalars", _no_scalars)])
 
     def _refusal(self, node: Node, final: bool) -> tuple[str, str] | None:
