@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from . import formats, job, pipeline, targets
-from .errors import Decline, Refusal, SurgeryError
+from .errors import Decline, Refusal
 from .formats.tensorflow import tensor_name
 from .ir import CONST, INPUT, NONE, Array, Builder, Model, Quant, Type, Value, Variable, build_graph
 from .ir.builder import Body
@@ -118,13 +118,14 @@ def assert_repairs(
     _assert_same_interface(original, context)
 
     with tempfile.TemporaryDirectory(prefix="surgery-test-") as folder:
-        path = _saved(context.model, context.target.format, Path(folder) / "after")
+        path = Path(folder) / f"model.{context.target.format}"
+        formats.save(context.model, path, context.target.format)
         written = _read_back(path, context.model)
         counts = op_counts(written) + op_counts(context.model)
         assert not (left := [op for op in absent if op_counts(written)[op]]), f"{left} are left in {op_counts(written)}"
         assert not (missing := [op for op in present if not counts[op]]), f"{missing} are not in {counts}"
         verdict = compare(
-            Subject(original, _saved_if_possible(original, Path(folder) / "before"), prefers_tensorflow=True),
+            Subject(original, prefers_tensorflow=True),
             Subject(written, path, context.target.runtime, prefers_tensorflow=True),
             pinned=context.pinned,
             carried=context.carried,
@@ -193,20 +194,6 @@ def _assert_same_interface(original: Model, context: Context) -> None:
         kept = [value.label for value in old.inputs if value.label in names]
         assert names[: len(kept)] == kept, f"the inputs became {names}"
         assert len(names) - len(kept) == len(new.outputs) - len(old.outputs), f"the inputs became {names}"
-
-
-def _saved(model: Model, format: str, stem: Path) -> Path:
-    path = stem.with_suffix(f".{format}")
-    formats.save(model, path, format)
-    return path
-
-
-def _saved_if_possible(model: Model, stem: Path) -> Path | None:
-    """A real runtime is a better witness for the original than the evaluator, which shares code with the passes."""
-    try:
-        return _saved(model, model.format, stem)
-    except SurgeryError:
-        return None
 
 
 def _read_back(path: Path, model: Model) -> Model:

@@ -158,6 +158,9 @@ def _try_arena(runtime: Any, library: Any, model: str | bytes, size: int) -> Non
     Micro(library, model, size).run([], [], [], None, False)
 
 
+_ACTIONS: dict[str, Any] = {"run": _run, "arena": _try_arena}
+
+
 def _die_with_parent() -> None:
     if sys.platform == "linux":
         import ctypes
@@ -183,7 +186,7 @@ def main() -> None:
         if os.name == "posix":
             signal.alarm(seconds)  # ends a run that hangs, even if the parent is gone
         try:
-            reply = ("done", {"run": _run, "arena": _try_arena}[action](runtime, library, model, arguments))
+            reply = ("done", _ACTIONS[action](runtime, library, model, arguments))
         except Exception as error:
             reply = ("failed", str(error) or repr(error))
         if os.name == "posix":

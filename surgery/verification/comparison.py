@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 
 from ..errors import LimitError, ModelError, SurgeryError
 from ..ir import Array
@@ -104,11 +105,11 @@ class _Comparison:
         self._warnings: list[str] = []
 
     def verdict(self, given: Sequence[Mapping[str, Array]] | None, workers: Workers) -> Verdict:
-        ways = runners(self._after, self._entries, workers, self._references[1])
+        ways = runners(self._references[1], self._entries, workers, is_original=False)
         result: Runner | None = next(ways)
         source = self._source(given, result)
         objections = []
-        for original in runners(self._before, self._entries, workers, self._references[0]):
+        for original in runners(self._references[0], self._entries, workers, is_original=True):
             try:
                 trials = source.first(original, None if result is None or original.title == result.title else result)
                 break
@@ -172,6 +173,9 @@ class _Comparison:
             score.add([trial])
         if score.faults:
             return self._mismatch(score)
+        if is_loose and not score.counted and self._has_same_numbers and (exact := self._in_float(score)):
+            exact.warnings.append(f"{original.title}'s own rounding of the original exceeds the loose tolerance")
+            return self._mismatch(exact) if exact.faults else self._agreement(exact)
         verdict = self._agreement(score)
         is_tight = score.error <= TIGHT.share and not any(report.steps for report in score.reports.values())
         if not is_loose or verdict.status != "verified":
@@ -179,26 +183,38 @@ class _Comparison:
         return replace(verdict, tolerance=TIGHT.share) if is_tight else self._confirm(verdict, score)
 
     def _confirm(self, loose: Verdict, first: Score) -> Verdict:
-        """A loose tolerance could hide a fault, so compare again with the same arithmetic on both sides."""
-        before, after = self._before.subject, self._after.subject
-        rounds_between_nodes = before.has_coarse_activations or after.has_coarse_activations
-        has_same_numbers = not rounds_between_nodes and after.weight_grids <= before.weight_grids
-        if self._inexact and not has_same_numbers:
+        """A loose tolerance could hide a fault, so compare again where rounding is the same on both sides."""
+        if self._inexact and not self._has_same_numbers:
             return loose
-        tolerance = Tolerance(TIGHT.share, 1 if rounds_between_nodes else 0)
-        result = self._references[1] if after.rounds_coarsely else first.after
-        score = Score(self._references[0], result, self._references, tolerance, coarse=False)
-        try:
-            score.add(first.counted, stop_at_fault=not rounds_between_nodes)
-        except _CANNOT_RUN as error:
-            loose.warnings.append(f"only the loose tolerance could be applied: {error}")
-            return loose
-        # Where activations are quantized, one value that rounds the other way can spread; a fault shows in every trial.
-        if score.faults and not (rounds_between_nodes and score.counted):
+        score = self._in_float(first)
+        if score is None:
+            loose.warnings.append("the evaluator cannot run these models, so only the loose tolerance was applied")
+        elif score.faults and not (self._rounds_between_nodes and score.counted):
+            # Where activations are quantized, one value that rounds the other way can spread. A fault shows every time.
             return self._mismatch(score)
-        if not score.faults and score.counted:
+        elif score.counted and not score.faults:
             loose.reason += f"; {score.error:.2g} with float arithmetic on both sides"
         return loose
+
+    def _in_float(self, first: Score) -> Score | None:
+        """The same trials with every coarse kernel left to the evaluator; None if it cannot run them."""
+        result = self._references[1] if self._after.subject.rounds_coarsely else first.after
+        tolerance = Tolerance(TIGHT.share, 1 if self._rounds_between_nodes else 0)
+        score = Score(self._references[0], result, self._references, tolerance, coarse=False)
+        try:
+            score.add([*first.counted, *first.set_aside], stop_at_fault=not self._rounds_between_nodes)
+        except _CANNOT_RUN:
+            return None
+        return score
+
+    @cached_property
+    def _rounds_between_nodes(self) -> bool:
+        return self._before.subject.has_coarse_activations or self._after.subject.has_coarse_activations
+
+    @property
+    def _has_same_numbers(self) -> bool:
+        """Whether float arithmetic must make the two models equal, however their own kernels round."""
+        return not self._rounds_between_nodes and self._after.subject.weight_grids <= self._before.subject.weight_grids
 
     def _weaknesses(self, score: Score) -> dict[tuple[int, int], str]:
         """The outputs that ought to follow the inputs, but whose values so far prove nothing."""

@@ -17,12 +17,14 @@ _GATHERS = ("gather", "resourcegather", "gatherelements")
 class Hints:
     """`is_index`: it looks up a table, of `rows` rows if known. `is_position`: it leads to some index, size or count.
 
-    `markers` are constants that it is compared with for equality, as for a mask. `sizes` are those of nearby weights.
+    `is_mask`: it holds zeros and ones. `markers` are values that it is tested for, such as padding. `sizes` are those
+    of the weights that it meets, and `shapes` those that it is reshaped to.
     """
 
     is_index: bool = False
     rows: int | None = None
     is_position: bool = False
+    is_mask: bool = False
     markers: list[float] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     shapes: list[tuple[int, ...]] = field(default_factory=list)
@@ -62,22 +64,32 @@ def _parameters(node: Node, slot: int, model: Model) -> list[Value]:
 def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
     kind, others = family(user), [value for place, value in enumerate(user.inputs) if place != slot]
     rows = _rows(user, slot, model)
-    if rows:
+    if rows and rows > 0:
         hints.rows = min(rows, hints.rows or rows)
     constant = others[0].const if others else None
-    if kind in ("equal", "notequal") and constant is not None and constant.size == 1 and constant.dtype.kind in "iuf":
-        hints.markers.append(constant.item())
+    number = _number(others[0]) if others else None
+    if kind in ("equal", "notequal") and number is not None:
+        hints.markers.append(number)
+    elif kind == "sign" or (kind == "cast" and user.output.dtype == "bool"):
+        hints.markers.append(0)
+    elif kind == "sub" and number == 1:  # attention's (1 - mask) * -10000
+        factors = [_number(value) for node, _ in user.output.uses if family(node) == "mul" for value in node.inputs]
+        hints.is_mask |= any(abs(factor or 0) >= 1000 for factor in factors)
     elif kind == "reshape" and slot == 0 and constant is not None:
         hints.shapes.append(tuple(abs(size) or 1 for size in constant.reshape(-1).tolist()))
     elif others and (shape := _weight_shape(others[0], model)):
         hints.sizes += [size for size in reversed(shape) if size]
 
 
+def _number(value: Value) -> float | None:
+    const = value.const
+    return const.item() if const is not None and const.size == 1 and const.dtype.kind in "iuf" else None
+
+
 def _rows(user: Node, slot: int, model: Model) -> int | None:
     kind = family(user)
     if kind == "onehot" and slot == 0:
-        depth = user.inputs[1].const
-        return None if depth is None else int(depth.item())
+        return int(_number(user.inputs[1]) or 0)
     if (kind in _GATHERS and slot == 1) or (kind == "embeddinglookup" and slot == 0):
         shape, axis = _weight_shape(user.inputs[1 - slot], model), user.get("axis", 0)
         return shape[axis] if shape and isinstance(axis, int) and -len(shape) <= axis < len(shape) else None

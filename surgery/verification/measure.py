@@ -13,14 +13,18 @@ from .subject import family
 
 
 class Tolerance(NamedTuple):
-    """A share of an output's largest value, and a number of quantization steps. None applies the share to integers."""
+    """A share of an output's largest value, and a number of quantization steps. None applies the share to integers.
+
+    `flips` is the share of elements that may differ in an output of labels or truth values.
+    """
 
     share: float
     steps: int | None
+    flips: float = 0.0
 
 
 TIGHT = Tolerance(1e-4, 0)
-LOOSE = Tolerance(0.05, 10)
+LOOSE = Tolerance(0.05, 10, 0.05)
 
 CONSTANT, SATURATED, NOT_FINITE = "constant", "saturated", "never finite"
 
@@ -28,12 +32,13 @@ CONSTANT, SATURATED, NOT_FINITE = "constant", "saturated", "never finite"
 class Difference(NamedTuple):
     """`gaps` is by element; it and `allowed` are in the output's own units, and `scale` is its largest value.
 
-    `fault` describes a difference of type or shape.
+    `flips` is the share of elements that may be further off. `fault` describes a difference of type or shape.
     """
 
     gaps: Array
     allowed: float
     scale: float
+    flips: float = 0.0
     fault: str = ""
 
     @property
@@ -42,7 +47,14 @@ class Difference(NamedTuple):
 
     @property
     def passes(self) -> bool:
-        return self.largest <= self.allowed
+        return int(np.count_nonzero(self.gaps > self.allowed)) <= self.flips * self.gaps.size
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        """The error, and the error that is allowed, in the terms that the user reads."""
+        if self.flips:
+            return int(np.count_nonzero(self.gaps)) / (self.gaps.size or 1), self.flips
+        return self.largest / self.scale, self.allowed / self.scale
 
 
 def step_of(output: Value) -> float | None:
@@ -70,16 +82,17 @@ def gaps_between(want: Array, got: Array) -> Array:
 def difference(want: Array, got: Array, output: Value, tolerance: Tolerance) -> Difference:
     are_text = want.dtype.kind in "OSU" and got.dtype.kind in "OSU"
     if want.shape != got.shape or (want.dtype != got.dtype and not are_text):
-        return Difference(np.array(math.inf), 0, 1, f"is {Type.of(got)}, not {Type.of(want)}")
+        return Difference(np.array(math.inf), 0, 1, fault=f"is {Type.of(got)}, not {Type.of(want)}")
     if are_text or want.dtype == bool:
-        return Difference(gaps_between(want, got), 0, 1)
+        return Difference(gaps_between(want, got), 0, 1, tolerance.flips)
     quant = output.type.quant
     sizes = np.abs(want.astype(np.float64) - (quant.zero_point[0] if quant else 0) if want.dtype.kind != "c" else want)
     scale = float(np.max(sizes, where=np.isfinite(sizes), initial=0)) or 1.0
     allowed = tolerance.share * scale if want.dtype.kind in "fc" or tolerance.steps is None else 0.0
     if tolerance.steps and (step := step_of(output)):
         allowed = max(allowed, tolerance.steps * step * (1 + 1e-6))
-    return Difference(gaps_between(want, got), allowed, scale)
+    are_labels = want.dtype.kind in "iu" and not quant
+    return Difference(gaps_between(want, got), allowed, scale, tolerance.flips if are_labels else 0.0)
 
 
 def weakness(seen: Sequence[Array], output: Value, can_saturate: bool, inputs_varied: bool) -> str:

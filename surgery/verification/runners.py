@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from .. import formats
 from ..errors import SurgeryError
 from ..ir import Array
 from ..limits import Limits
@@ -155,9 +156,12 @@ class Real(Runner):
         if entry.index and entry.signature:
             keys = [[names[-1] for names in side] for side in (entry.input_names, entry.output_names)]
             return Call(feeds, keys[0], keys[1], entry.signature.key, self.side.clears)
-        return Call(
-            feeds, [value.label for value in entry.graph.inputs], entry.graph.output_names, None, self.side.clears
-        )
+        inputs, outputs = [value.label for value in entry.graph.inputs], entry.graph.output_names
+        if self.runtime == "tensorflow":
+            from ..formats.tensorflow import tensor_name
+
+            inputs, outputs = list(map(tensor_name, inputs)), list(map(tensor_name, outputs))
+        return Call(feeds, inputs, outputs, None, self.side.clears)
 
 
 def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
@@ -178,11 +182,15 @@ def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
     return None
 
 
-def runners(side: Side, entries: Sequence[int], workers: Workers, evaluated: Evaluated) -> Iterator[Runner]:
+def runners(evaluated: Evaluated, entries: Sequence[int], workers: Workers, is_original: bool) -> Iterator[Runner]:
     """The ways to run a side, best first."""
+    side = evaluated.side
     subject, runtime = side.subject, real_runtime(side, entries)
-    if runtime and subject.path and (runtime != "tensorflow" or subject.prefers_tensorflow):
-        yield Real(side, runtime, workers, subject.path)
+    goes_first = runtime != "tensorflow" or subject.prefers_tensorflow
+    # A cut original is worth writing out: the evaluator shares each op's definition with the repairs.
+    is_worth_writing = is_original and not subject.is_heavy
+    if runtime and goes_first and (model := subject.path or (is_worth_writing and _serialized(side))):
+        yield Real(side, runtime, workers, model)
         runtime = None
     yield evaluated
     if runtime and (model := subject.path or _serialized(side)):
@@ -190,8 +198,6 @@ def runners(side: Side, entries: Sequence[int], workers: Workers, evaluated: Eva
 
 
 def _serialized(side: Side) -> bytes | None:
-    from .. import formats
-
     try:
         return b"".join(formats.serialize(side.subject.model, side.subject.model.format, side.limits))
     except SurgeryError:

@@ -73,7 +73,7 @@ class Sampler:
 
     def draw(self, shapes: Shapes, style: Style, integers: tuple[int, int] | None = None) -> list[Array]:
         self._count += 1
-        arrays = []
+        arrays: list[Array] = []
         for name, type, shape, hints, pin in zip(self._names, self.types, shapes, self.hints, self._pinned):
             if (size := 8 * math.prod(shape)) > self._limits.folded_bytes * 2:
                 raise LimitError(
@@ -81,6 +81,8 @@ class Sampler:
                 )
             if pin is not None:
                 values = pin
+            elif hints.is_mask:
+                values = np.ones(shape)
             elif type.dtype == "bool":
                 values = self._flags(shape, len(arrays))
             elif type.dtype in INTEGERS or (type.dtype in FLOATS and (hints.rows or (hints.is_position and integers))):
@@ -94,8 +96,9 @@ class Sampler:
             else:
                 raise CannotEvaluate(f"no values can be made up for the input '{name}', which is {type}")
             array = np.array(values, None if type.dtype == "unknown" else numpy_dtype(type.dtype))
-            if pin is None and hints.markers and self._count % 2 == 0:
-                self._mark(array, hints.markers[self._count // 2 % len(hints.markers)])
+            markers = [0] if hints.is_mask else hints.markers
+            if pin is None and markers and self._count % 2 == 0:
+                _mark(array, np.array(markers[self._count // 2 % len(markers)]).astype(array.dtype))
             arrays.append(array)
         return arrays
 
@@ -134,14 +137,15 @@ class Sampler:
             return np.asarray(values * self._random.choice([-1, 1], shape))
         return values
 
-    def _mark(self, array: Array, marker: float) -> None:
-        """Pad the way that masks expect: whole steps, at the end and one in the middle."""
-        if array.ndim < 2:
-            array.reshape(-1)[-1:] = marker
-        else:
-            steps = array.shape[1]
-            array[:, steps - steps // 3 :] = marker
-            array[:1, steps // 3 : steps // 3 + 1] = marker
+
+def _mark(array: Array, marker: Array) -> None:
+    """Pad the way that masks expect: whole steps, at the end and one in the middle."""
+    if array.ndim < 2:
+        array.reshape(-1)[-1:] = marker
+    else:
+        steps = array.shape[1]
+        array[:, steps - steps // 3 :] = marker
+        array[:1, steps // 3 : steps // 3 + 1] = marker
 
 
 def _representable(count: int, dtype: str) -> int:

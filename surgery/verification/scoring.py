@@ -119,10 +119,10 @@ class Score:
         name = entry.graph.output_names[place]
         signature = entry.signature.key if entry.signature else None
         report = self.reports.setdefault((index, place), OutputReport(name, signature))
-        error, allowed = gap.largest / gap.scale, gap.allowed / gap.scale
+        error, allowed = gap.shares
         if error >= report.error:
             report.error, report.tolerance = error, allowed
-        is_integer = want.dtype.kind in "iu" and not gap.fault
+        is_integer = want.dtype.kind in "iu" and not (gap.fault or gap.flips)
         if is_integer:
             report.steps = max(report.steps or 0, int(gap.largest))
         if gap.passes:
@@ -154,4 +154,4 @@ def _is_explained(gap: Difference, spread: Array, coarse: bool) -> bool:
     if spread.shape != gap.gaps.shape:
         return True
     general = np.quantile(spread, 0.5 if not coarse else 0.9, method="lower")
-    return bool((gap.gaps <= np.maximum(gap.allowed, _NOISE_MARGIN * np.maximum(spread, general))).all())
+    return gap._replace(gaps=np.where(gap.gaps > _NOISE_MARGIN * np.maximum(spread, general), gap.gaps, 0)).passes

@@ -171,3 +171,11 @@ def test_a_long_chain_needs_neither_stack_nor_memory():
 
 def test_tracing_by_name():
     assert_close(Evaluator(chain(3)).trace([X], ["n0"])["n0"], [-X])
+
+
+def test_a_builtin_gives_the_same_once_its_definition_is_kept():
+    model = one_op("tfl.FULLY_CONNECTED", f32(None, 3), weights(2, 3), None, fused_activation_function="RELU")
+    evaluator = Evaluator(model)
+    for seed in range(16):
+        x = weights(1 + seed % 2, 3, seed=seed)
+        assert_close(evaluator.run([x]), [np.maximum(x @ weights(2, 3).T, 0)])

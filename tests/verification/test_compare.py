@@ -264,7 +264,7 @@ def test_an_original_that_nothing_runs():
 
 def test_a_file_that_its_runtime_refuses(saved):
     model = one_op("tfl.TILE", f32(2), np.array([2], np.int32))
-    assert verdict_of(model, saved(model, "litert")).runtimes == ("the NumPy evaluator", "LiteRT")
+    assert verdict_of(model, saved(model, "litert")).runtimes == ("LiteRT", "LiteRT")
     verdict = verdict_of(model, saved(model, "tflite-micro"))
     assert verdict.status == "mismatch" and "Didn't find op for builtin opcode 'TILE'" in verdict.reason
 
@@ -337,3 +337,79 @@ class TestGivenData:
         np.savez(tmp_path / "data.npz", input_0=np.array([{}], object))
         with pytest.raises(UsageError, match="cannot read"):
             verdict_of(self.before, self.after, data=tmp_path / "data.npz")
+
+
+def test_labels_may_flip_with_hybrid_noise_but_not_with_a_fault(saved):
+    def labels(matrix):
+        type = Type("int8", matrix.shape, Quant((SCALE,), (0,))) if matrix.dtype == np.int8 else None
+
+        def body(b, x):
+            scores = b.op("tfl.FULLY_CONNECTED", x, b.const(matrix, type), None)
+            return b.op("tfl.ARG_MAX", scores, 1, output_type="int32")
+
+        return saved(build_model([f32(5000, 64)], body))
+
+    floats = (STORED * SCALE).astype(np.float32)
+    verdict = verdict_of(labels(STORED), labels(floats), inexact=True)
+    assert verdict.status == "verified" and verdict.error > 0
+    assert verdict_of(labels(STORED), labels(changed(floats, 0.1)), inexact=True).status == "mismatch"
+
+
+def test_float_models_get_no_loose_tolerance():
+    assert verdict_of(dense(), dense(changed(W, 0.01)), inexact=True).status == "mismatch"
+
+
+def test_an_attention_mask_holds_zeros_and_ones():
+    def attention(penalty):
+        def body(b, x, mask):
+            bias = b.op("tf.Mul", b.op("tf.Sub", 1.0, b.cast(mask, "float32")), penalty)
+            return b.op("tf.Softmax", b.op("tf.Add", x, bias))
+
+        return build_model([f32(1, 9), i32(1, 9)], body)
+
+    assert verdict_of(attention(-1e4), attention(-1e9)).status == "verified"
+    assert verdict_of(attention(-1e4), attention(0.0)).status == "mismatch"
+
+
+def test_tensorflow_runs_what_the_evaluator_cannot():
+    def bessel(factor):
+        return lambda b, x: b.op("tf.BesselI0e", b.op("tf.Mul", x, factor), types=[f32(3)])
+
+    assert verdict_on([f32(3)], bessel(2.0), bessel(-2.0)).runtimes == ("TensorFlow", "TensorFlow")
+    assert verdict_on([f32(3)], bessel(2.0), bessel(-2.0)).status == "verified"
+    assert verdict_on([f32(3)], bessel(2.0), bessel(3.0)).status == "mismatch"
+
+
+def test_a_scalar_goes_through_tflite_micro(saved):
+    model = one_op("tfl.ADD", f32(), 1.0)
+    assert verdict_of(model, saved(model, "tflite-micro")).status == "verified"
+
+
+def fused_rnn(steps):
+    def body(b, x):
+        state = b.op("tfl.VARIABLE_TENSOR", types=[f32(1, 4)])
+        operands = x, weights(4, 3), weights(4, 4), weights(4), state
+        options = {"fused_activation_function": "TANH", "time_major": False}
+        return b.op("tfl.UNIDIRECTIONAL_SEQUENCE_RNN", *operands, types=[f32(1, steps, 4)], **options)
+
+    return build_model([f32(1, steps, 3)], body)
+
+
+def spelt_out_rnn(steps):
+    def body(b, x):
+        states = [b.const(np.zeros((1, 4), np.float32))]
+        for row in b.emit("tf.Unpack", x, axis=1, num=steps):
+            parts = b.op("tf.MatMul", row, weights(4, 3).T), b.op("tf.MatMul", states[-1], weights(4, 4).T)
+            states.append(b.op("tf.Tanh", b.op("tf.Add", b.op("tf.Add", *parts), weights(4))))
+        return b.op("tf.Pack", *states[1:], axis=1)
+
+    return build_model([f32(1, steps, 3)], body)
+
+
+def test_a_fused_cells_state(saved):
+    fused = saved(fused_rnn(3))
+    assert verdict_of(fused, fused.model).status == "verified"  # the evaluator carries it over as LiteRT does
+    assert "reset" in verdict_of(fused, spelt_out_rnn(3)).warnings[0]
+    assert verdict_of(fused, spelt_out_rnn(3)).status == "verified"
+    assert verdict_of(spelt_out_rnn(3), fused).status == "mismatch"
+    assert verdict_of(saved(fused_rnn(1)), spelt_out_rnn(1)).status == "mismatch"
