@@ -135,6 +135,8 @@ class Evaluator:
         if self.model.format == "pb" and graph in self.model.graphs:
             # A session runs only what is fetched: not the initializers and optimizers that lie beside it.
             writes = [node for node in writes if not node.op.startswith("tf.")]
+        elif self.model.format == "pb" and not graph.outputs:
+            writes = graph.nodes  # a function without results is called for its effects
         plan = self._plans[graph] = Plan(graph, [*(value.node for value in graph.outputs), *writes])
         return plan
 

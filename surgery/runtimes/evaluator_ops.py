@@ -55,11 +55,18 @@ def _nothing(evaluator: Evaluator, node: Node) -> list[Any]:
     return []
 
 
-@handles("tf.Identity", "tf.IdentityN", "tf.PlaceholderWithDefault", "tf.LoopCond", "tf.Enter", "tf.Exit")
-@handles("tf.NextIteration", "tf.StopGradient", "tf.Snapshot")
+@handles("tf.PlaceholderWithDefault", "tf.LoopCond", "tf.Exit", "tf.NextIteration", "tf.Snapshot")
+@handles("tf.Identity", "tf.IdentityN", "tf.StopGradient", references=True)
 @handles("tf.RefIdentity", "tf.RefEnter", "tf.RefExit", "tf.RefNextIteration", references=True)
 def _pass_on(evaluator: Evaluator, node: Node, *operands: Any) -> Sequence[Any]:
+    """An Identity shares a ref variable's memory, so its readers see the writes that came before them."""
     return operands
+
+
+@handles("tf.Enter", references=True)
+def _enter(evaluator: Evaluator, node: Node, operand: Any) -> list[Any]:
+    is_copied = isinstance(operand, Reference) and not node.attrs.get("is_constant")
+    return [operand.cell.read() if is_copied else operand]
 
 
 @handles("tf.Print", "tf.PrintV2", failures=True)
@@ -91,8 +98,7 @@ def _if(evaluator: Evaluator, node: Node, condition: Any, *operands: Any) -> Seq
     return evaluator.call(then if holds else otherwise, operands)
 
 
-@handles("tf.Switch")
-@handles("tf.RefSwitch", references=True)
+@handles("tf.Switch", "tf.RefSwitch", references=True)
 def _switch(evaluator: Evaluator, node: Node, data: Any, predicate: Any) -> list[Any]:
     holds = _holds(_content(predicate))
     evaluator.branches_taken.add((node.inputs[1], holds))
