@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from surgery.dialects.tflite.operands import is_hybrid, real
+from surgery.dialects.tflite.operands import is_hybrid, quantized_as, real
 from surgery.errors import Decline
 from surgery.ir import FLOATS, Graph, Model, Node, Value
 from surgery.ops.declare import expand
-from surgery.rewrite import Context, Phase, RuleBuilder, graph_pass, replace
+from surgery.rewrite import Context, Legalizer, Phase, RuleBuilder, graph_pass, replace
 
 from .conversions import move_in_float
+from .weights import layer_in_float
 
 
 def _rounded(b: RuleBuilder, quantize: Node, exact: set[Node]) -> Value:
@@ -35,6 +37,15 @@ def _rounded(b: RuleBuilder, quantize: Node, exact: set[Node]) -> Value:
     return x
 
 
+def _computed_in_float(node: Node, b: RuleBuilder) -> Value | Sequence[Value]:
+    return (layer_in_float.function(node, b) if layer_in_float.matches(node.op) else None) or expand(node, b)
+
+
+def _leaves_quantized_part(node: Node) -> bool:
+    is_last = node.op == "tfl.DEQUANTIZE" or (node.op == "tfl.QUANTIZE" and node.output.is_output)
+    return is_last and node.inputs[0].node.op == "tfl.QUANTIZE"
+
+
 def _simulate(graph: Graph, context: Context) -> None:
     exact: set[Node] = set()
     for node in graph.ordered():
@@ -42,29 +53,27 @@ def _simulate(graph: Graph, context: Context) -> None:
             continue
         b = RuleBuilder(context)
         with suppress(Decline):  # legalization meets the node again, and tells the user
-            if node.op.startswith("tfl.") and not (
-                node.spec and node.spec.moves_data and node.op != "tfl.CONCATENATION"
-            ):
-                replace(node, b, expand(node, b))
-            elif results := move_in_float.function(node, b):
+            results = move_in_float.function(node, b) if node.op.startswith("tf.") else _computed_in_float(node, b)
+            if results and node.op.startswith("tf."):
                 exact.update(new for new in b.nodes if new.op == "tfl.QUANTIZE")
+            if results:
                 replace(node, b, results)
     rounded: dict[Value, Value] = {}
     for node in graph.ordered():
-        if node.graph is graph and node.op == "tfl.DEQUANTIZE" and node.inputs[0].node.op == "tfl.QUANTIZE":
+        if node.graph is graph and _leaves_quantized_part(node):
             b, (x,) = RuleBuilder(context), node.inputs
             rounded[x] = rounded.get(x) or _rounded(b, x.node, exact)
-            replace(node, b, rounded[x])
+            replace(node, b, quantized_as(b, rounded[x], node.output.type))
 
 
 @graph_pass("dequantize-model", Phase.FUSE, priority=50)
 def dequantize_model(model: Model, context: Context) -> None:
-    """Run a quantized model with float inputs wholly in float, where the target has no QUANTIZE."""
-    if context.target.has("tfl.QUANTIZE") and "dequantize-model" not in context.requested:
-        return
-    if any(node.op == "tfl.QUANTIZE" and node.inputs[0].dtype in FLOATS for node in model.walk()):
-        context.warn(
-            f"{context.target.name} cannot quantize, so the model runs in float, with weights 4 times as large"
-        )
+    """Run a quantized model wholly in float, where the target cannot quantize its data."""
+    entries = [node for node in model.walk() if node.op == "tfl.QUANTIZE"]
+    if not context.target.has("tfl.QUANTIZE"):
+        # Quantized outputs could not be made from floats, so a model with 8-bit inputs is left to switch-signedness.
+        entries = [node for node in entries if node.inputs[0].dtype in FLOATS]
+    if entries and ("dequantize-model" in context.requested or not all(map(Legalizer(context).can_run, entries))):
+        context.warn(f"{context.target.name} cannot quantize this model's data, so all of it now runs in float")
         for graph in list(model.all_graphs()):
             _simulate(graph, context)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from surgery.dialects.tflite.describe import activate, note_float_arithmetic
@@ -13,7 +15,9 @@ from surgery.dialects.tflite.operands import (
     is_quantized,
     is_unpacked,
     optional,
+    quantized_as,
     real,
+    real_operands,
 )  # fmt: skip
 from surgery.dialects.tflite.rows import as_rows, with_last_size
 from surgery.dialects.tflite.state import STATE_OPERANDS
@@ -95,29 +99,43 @@ def scale_after_layer(node: Node, b: RuleBuilder) -> Value | None:
 
 
 def _float_options(node: Node) -> dict[str, object]:
-    plain = {_ASYMMETRIC: False, "intermediates": ()}
+    plain = {_ASYMMETRIC: False, "intermediates": (), "quantized_bias_type": "float32"}
     return {name: value for name, value in plain.items() if name in node.attrs}
+
+
+def _widened(b: RuleBuilder, weights: Value) -> Value | None:
+    """Quantized weights as floats that the target computes from them."""
+    quant = weights.type.quant
+    widening = Node("tfl.DEQUANTIZE", [weights], [Type("float32", weights.shape)])
+    if accepts(b.target, widening) and not b.target.avoids(widening):
+        return b.op(widening.op, weights)
+    if weights.const is None or quant is None or not quant.per_channel or any(quant.zero_point):
+        return None
+    numbers = _widened(b, b.const(weights.const, weights.type._replace(quant=Quant((1.0,), (0,)))))
+    along_axis = [-1 if axis == quant.axis else 1 for axis in range(weights.const.ndim)]
+    return numbers and b.op("tf.Mul", numbers, np.array(quant.scale, np.float32).reshape(along_axis))
+
+
+def in_float_kernel(b: RuleBuilder, node: Node, operands: Sequence[Value]) -> list[Value] | None:
+    """A node's op in float, with those of `operands` that are quantized left so in the file. None if that cannot be."""
+    # A microcontroller would hold the floats in its arena, and has far less memory than flash.
+    if b.target.runtime == "tflite-micro" and "dequantize-at-run-time" not in b.context.requested:
+        return None
+    floats = [_widened(b, value) if is_quantized(value) else value for value in operands]
+    if None in floats:
+        return None
+    types = [Type("float32", value.shape) for value in node.outputs]
+    results = b.emit(node.op, *floats, types=types, **{**node.attrs, **_float_options(node)})
+    return results if _takes_its_types(b, results[0].node) else None
 
 
 @rule("dequantize-at-run-time", *_WEIGHTED, quantized=True, priority=-3)
 def dequantize_at_run_time(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Keep hybrid weights 8-bit in the file, behind a DEQUANTIZE, and compute in float."""
-    name = "dequantize-at-run-time"
-    if not is_hybrid(node) or not _is_needed(name, node, b):
+    if not is_hybrid(node) or not _is_needed("dequantize-at-run-time", node, b):
         return None
-    # A microcontroller would hold the floats in its arena, and has far less memory than flash.
-    if b.target.runtime == "tflite-micro" and name not in b.context.requested:
-        return None
-    operands = list(node.inputs)
-    for position, value in enumerate(operands):
-        if is_quantized(value):
-            widening = Node("tfl.DEQUANTIZE", [hybrid_weights(b, value)], [Type("float32", value.shape)])
-            if not accepts(b.target, widening) or b.target.avoids(widening):
-                return None
-            operands[position] = b.op(widening.op, *widening.inputs)
-    results = rebuilt(b, node, operands, **_float_options(node))
     note_float_arithmetic(b, node)
-    return results if _takes_its_types(b, results[0].node) else None
+    return in_float_kernel(b, node, [hybrid_weights(b, value) for value in node.inputs])
 
 
 def _warn_of_growth(b: RuleBuilder, packed: Value) -> None:
@@ -127,6 +145,22 @@ def _warn_of_growth(b: RuleBuilder, packed: Value) -> None:
         f"{b.target.name} cannot run these {packed.dtype} weights as they are, so they are stored as float32, "
         f"which makes them {factor} times as large",
     )
+
+
+@rule("layer-in-float", *LAYERS, "tfl.BATCH_MATMUL", quantized=True, priority=8)
+def layer_in_float(node: Node, b: RuleBuilder) -> Value | None:
+    """Run an integer layer in its float kernel, between DEQUANTIZE and QUANTIZE."""
+    weights = node.inputs[1]
+    if is_hybrid(node) or not is_quantized(weights) or not is_quantized(node.output) or weights.const is None:
+        return None
+    note_float_arithmetic(b, node)
+    operands = real_operands(b, node)
+    results = in_float_kernel(b, node, [operands[0], weights, *operands[2:]])
+    if results is None:
+        _warn_of_growth(b, weights)
+        options = {**node.attrs, **_float_options(node)}
+        results = b.emit(node.op, *operands, types=[Type("float32", node.output.shape)], **options)
+    return quantized_as(b, results[0], node.output.type)
 
 
 @rule("dequantize-weights", *_WEIGHTED, quantized=True, priority=-2)

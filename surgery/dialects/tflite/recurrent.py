@@ -139,7 +139,7 @@ def _spell_out(node: Node, b: Builder, build: _Directions) -> list[Value]:
     outputs, final = _run(node, b, directions, start, loops=True)
     for position, name in variables.items():
         b.emit("state.write", final[position], effect=Effect.WRITES, variable=name)
-    if isinstance(b, RuleBuilder):
+    if isinstance(b, RuleBuilder) and not (variables and "state-to-io" in b.context.requested):
         b.note("warning", f"{node.op[4:]} is spelt out, and {_KEPT if variables else _RESTARTED}")
     return outputs
 
