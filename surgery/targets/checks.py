@@ -219,6 +219,14 @@ def padding_of_input_size(node: Node) -> bool:
     )
 
 
+@check("is folded into the convolution after it, which then loses its own padding")
+def not_folded_wrongly(node: Node) -> bool:
+    user, margins = node.output.sole_user, node.inputs[1].const
+    if user is None or user.op != "tfl.CONV_2D" or margins is None:
+        return False
+    return user.attrs.get("padding", "SAME") == "SAME" or bool(margins[[0, 3]].any())
+
+
 @check("has no CIFG, peephole, projection or layer-norm form, and needs all 24 operands")
 def plain_lstm(node: Node) -> bool:
     return len(node.inputs) != 24 or node.inputs[1].is_absent or bool(_present(node, 9, 10, 11, 16, 17, 20, 21, 22, 23))
