@@ -134,11 +134,10 @@ def _grouped(refused: Sequence[Failure], job: Context, left: Sequence[Failure], 
 def _repair_of(node: Node, job: Context) -> str:
     if node.op == "tfl.VAR_HANDLE" and "fold-state" in job.changes:
         return "fold-state"
-    passes = job.repairs.get(node.source, [])
-    proper = [name for name in passes if name not in _TRANSLATIONS]
-    if proper or "flex-to-builtin" in passes:
-        return (proper or ["flex-to-builtin"])[0]
-    # It went, or became legal, through a change to its neighbours.
+    own = job.repairs.get(node.source, [])
+    # With no record of its own, it went or became legal through a change to its neighbours.
     around = [*(value.node for value in node.inputs), *(user for value in node.outputs for user, _ in value.uses)]
-    nearby = [name for other in around for name in job.repairs.get(other.source, []) if name not in _TRANSLATIONS]
-    return next(iter([*nearby, *(name for name in job.changes if name not in _TRANSLATIONS)]), "simplify")
+    passes = own or [name for other in around for name in job.repairs.get(other.source, [])] or list(job.changes)
+    proper = [name for name in passes if name not in (*_TRANSLATIONS, "simplify")]
+    general = [name for name in passes if name in ("flex-to-builtin", "simplify")]
+    return next(iter([*proper, *general]), "fold-constants")

@@ -37,6 +37,9 @@ def repair(context: Context) -> list[Failure]:
     failures = _legalize(context)
     if failures:
         return failures
+    for (name, op), reason in context.declined.items():
+        if name in context.requested and any(node.op == op for node in context.model.walk()):
+            context.warn(f"{name} left {op} as it is: {reason}")
     for step in _steps(context, Phase.FINISH):
         _run_step(context, step, infer=False)
     for graph in context.model.graphs:

@@ -9,7 +9,7 @@ from ..plugins import installed_passes
 from ..refusals import display_op
 from ..rewrite import Pass, Phase, Rule, Runs
 from .arguments import add_json_flag
-from .terminal import say, say_json, styled, table
+from .terminal import heading, say, say_json, styled, table
 
 SUMMARY = "list the repairs that --passes takes"
 EXAMPLES = "  surgery passes\n  surgery passes --json"
@@ -28,7 +28,9 @@ def catalogue() -> list[dict[str, Any]]:
     for name, parts in sorted(named.items(), key=lambda pair: (pair[1][0].phase, pair[0])):
         ops = [display_op(op) for part in parts if isinstance(part, Rule) for op in part.ops if "*" not in op]
         summary = next((part.summary for part in parts if part.summary), "")
-        entries.append({"name": name, "runs": _when(parts), "summary": summary, "ops": sorted(set(ops))})
+        is_replacement = _when(parts) == "when needed" and min(part.phase for part in parts) >= Phase.FUSE
+        kind = "replacement" if is_replacement else "graph"
+        entries.append({"name": name, "kind": kind, "runs": _when(parts), "summary": summary, "ops": sorted(set(ops))})
     return entries
 
 
@@ -43,11 +45,11 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         say_json({"passes": entries})
         return 0
-    table(
-        [[styled(e["name"], "bold"), e["runs"], e["summary"]] for e in entries],
-        ["pass", "runs", "what it does"],
-        indent=0,
-    )
+    say(styled("Passes over the whole graph", "bold"))
+    rows = [[entry["name"], entry["runs"], entry["summary"]] for entry in entries if entry["kind"] == "graph"]
+    table(rows, ["pass", "runs", "what it does"])
+    heading("Replacements, tried on each op that the target refuses")
+    table(sorted([entry["name"], entry["summary"]] for entry in entries if entry["kind"] == "replacement"))
     say()
     say("--target picks the passes that a runtime needs. A pass named in --passes acts wherever it can.")
     return 0

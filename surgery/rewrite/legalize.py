@@ -67,6 +67,7 @@ class Legalizer:
             return []
         outcome = self._best(node, objection)
         if isinstance(outcome, tuple):
+            self._context.repairs.setdefault(node.source, []).append(outcome[0].name)
             commit(node, outcome[1], self._context, outcome[0].name)
             return []
         if objection is None:

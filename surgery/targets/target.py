@@ -130,6 +130,9 @@ class Target:
         """The cause, and the sentence."""
         tests = self._tests_of(node.op)
         if tests is None:
+            is_unconverted = self.format == "tflite" and node.op.startswith("tf.") and node.source[0][:4] != "Flex"
+            if is_unconverted:
+                return "unconverted", f"{self.name} has no builtin for {node.op.removeprefix('tf.')}"
             return self._absence(node.op)
         for cause, test in tests.final if final else tests.early:
             if complaint := test(node):

@@ -108,7 +108,10 @@ def test_items_may_have_an_open_size(era, build, target):
 
 
 def test_the_length_may_be_open_or_zero(era):
-    result = assert_same_as_tensorflow(lambda x: tf.map_fn(tf.tanh, x), "tflite", (None, 3), [(5, 3), (1, 3), (0, 3)])
+    def build(x):
+        return tf.pad(tf.map_fn(tf.tanh, x), [[0, 1], [0, 0]])  # LiteRT's Python binding cannot return an empty result
+
+    result = assert_same_as_tensorflow(build, "tflite", (None, 3), [(5, 3), (1, 3), (0, 3)])
     assert result.ops_after["WHILE"] == 1
 
 
