@@ -68,6 +68,35 @@ def test_quantized_model_keeps_its_interface_and_weights():
     assert np.abs(got.astype(int) - wanted).max() <= 1
 
 
+# Each is a form that tf2onnx alone converts to other numbers, or to a model that does not load.
+PITFALLS = {
+    "update": lambda b, x: b.op("tf.XlaDynamicUpdateSlice", x, b.op("tf.Max", x, [1, 2], keep_dims=True), [0, 9, 2, 0]),
+    "backwards": lambda b, x: b.op("tf.StridedSlice", x, [0, 0, 1], [0, 0, 2], [1, -2, 1], begin_mask=3, end_mask=3),
+    "new axis": lambda b, x: b.op(
+        "tf.StridedSlice", x, [0, 0, -1], [0] * 3, [1] * 3, new_axis_mask=1, ellipsis_mask=2, shrink_axis_mask=4
+    ),
+    "unchosen NaN": lambda b, x: b.op("tf.SelectV2", b.op("tf.Greater", x, 0), b.op("tf.Sqrt", x), 0),
+    "no axes": lambda b, x: b.op("tf.Max", x, b.const([], "int32")),
+    "uneven nearest": lambda b, x: b.op("tf.ResizeNearestNeighbor", x, [13, 82]),
+    "dilated": lambda b, x: b.op(
+        "tf.Conv2D", x, noise(3, 2, 2, 3), strides=[1] * 4, dilations=[1, 2, 3, 1], padding="SAME"
+    ),
+    "one hot": lambda b, x: b.op("tf.OneHot", b.cast(x, "int32"), 2, b.const(1.0), b.const(0.0)),
+    **{
+        f"transposed {padding}": lambda b, x, padding=padding, shape=shape: b.op(
+            "tf.Conv2DBackpropInput", shape, noise(3, 1, 4, 2), x, strides=[1, 2, 2, 1], padding=padding
+        )
+        for padding, shape in (("SAME", [2, 13, 16, 4]), ("VALID", [2, 16, 15, 4]))
+    },
+}
+
+
+@pytest.mark.parametrize("type", [f32(2, 7, 8, 2), f32(None, None, None, 2)], ids=str)
+@pytest.mark.parametrize("name", PITFALLS)
+def test_forms_that_tf2onnx_gets_wrong(name, type):
+    assert_exports(build_model([type], PITFALLS[name], format="pb"), [noise(2, 7, 8, 2)])
+
+
 INTEGERS = np.int32([-7, 7, -8, 9])
 
 
@@ -90,8 +119,8 @@ def test_state_is_refused_with_advice():
 
 
 def test_failure_of_tf2onnx_is_a_refusal():
-    model = build_model([f32(2)], lambda b, x: b.op("tf.Expm1", x), format="pb")
-    with pytest.raises(Refusal, match="Expm1"):
+    model = build_model([f32(2)], lambda b, x: b.op("tf.EuclideanNorm", x, [0]), format="pb")
+    with pytest.raises(Refusal, match="EuclideanNorm"):
         list(serialize(model, "onnx"))
 
 

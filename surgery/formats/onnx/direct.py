@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.onnx.building import element, joined, moved, size_of, vector
+from ...dialects.onnx.building import clamped, element, joined, moved, size_of, vector
 from ...dialects.onnx.names import CAPTURES, OPSET, SUBGRAPHS
 from ...dialects.onnx.protos import code_of
 from ...errors import Decline
@@ -150,6 +150,25 @@ def _strided_slice(node: Node, b: OnnxBuilder) -> Value:
     for axis, subscript in enumerate(item for item in subscripts if not isinstance(item, int)):
         x = b.op("tf.ExpandDims", x, axis) if subscript is None else x
     return x
+
+
+@_spells("tf.XlaDynamicUpdateSlice")
+def _update_slice(node: Node, b: OnnxBuilder) -> Value:
+    """ScatterND, over the leading axes up to the last one on which the update may be the smaller."""
+    x, update, starts = node.inputs
+    sizes = zip(x.shape or (), update.shape or (None,) * x.static_rank())
+    depth = max([axis + 1 for axis, (whole, part) in enumerate(sizes) if whole is None or whole != part], default=0)
+    if depth == 0:
+        return update
+    lengths = [size_of(b, update, axis) for axis in range(depth)]
+    coordinates = []
+    for axis, length in enumerate(lengths):
+        last = b.op("tf.Sub", size_of(b, x, axis), length)
+        start = clamped(b, b.cast(element(b, starts, axis), "int32"), 0, last)
+        run = b.reshape(b.op("tf.Add", b.op("tf.Range", 0, length, 1), start), [-1] + [1] * (depth - axis - 1))
+        coordinates.append(b.op("tf.BroadcastTo", run, vector(b, lengths)) if depth > 1 else run)
+    indices = b.cast(b.op("tf.Pack", *coordinates, axis=depth), "int64")
+    return b.native("ScatterND", [x, indices, update], x.type).output
 
 
 @_spells("tf.Conv2D", "tf.Conv3D", "tf.DepthwiseConv2dNative", "tf.MaxPool", "tf.AvgPool")
