@@ -2,6 +2,6 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import binding, shapes
+from . import binding, shapes, subgraphs
 
-PASSES: list[Pass] = passes_in(binding, shapes)
+PASSES: list[Pass] = passes_in(binding, shapes, subgraphs)

@@ -10,6 +10,7 @@ from surgery.ir import Graph, Model, Value
 from surgery.rewrite import Context, Phase, graph_pass
 
 from ..control.functions import inline_functions
+from ..training.handles import share_predicates
 from .cutting import cut_at, drop_unreachable, drop_unused_inputs, feed_piped_defaults
 from .names import Names
 from .outputs import likely_outputs
@@ -27,8 +28,9 @@ def bind_interface(model: Model, context: Context) -> None:
     named = [*bindings.inputs, *bindings.outputs, *bindings.values]
     if model.format == "pb" and model.functions and not all(map(Names(model, model.graph).find, named)):
         inline_functions.function(model, context)
-    graph = model.graph
-    _choose_outputs(model, graph, context)
+    for graph in model.graphs if model.format == "pb" else ():
+        share_predicates(graph)
+    _choose_outputs(model, model.graph, context)
     _cut_and_shape(model, context)
     _set_values(model, context)
     is_cut = bool(bindings.inputs or bindings.outputs)

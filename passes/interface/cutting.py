@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from surgery.errors import UsageError
-from surgery.ir import INPUT, Effect, Graph, Model, Node, Type, Value, infer_node
+from surgery.ir import INPUT, Effect, Graph, Model, Node, Shape, Type, Value, infer_node
 from surgery.rewrite import Context
 
 from ..control.regions import Frame, Guards
@@ -43,6 +43,8 @@ def _inferred_types(graph: Graph, tensors: Sequence[Value], upstream: set[Node])
         if node in upstream and node.op != DEFAULTED:  # a default's shape is not that of what may be fed
             before = [value.type for value in node.outputs]
             infer_node(node)
+            for value, shape in zip(node.outputs, _pipeline_shapes(node)):
+                value.type = value.type.refine(value.type.with_shape(shape))
             for value, type in zip(node.outputs, before):
                 value.type = value.type.refine(type)
             if node.op in IDENTITIES and node.inputs[0].const is not None:
@@ -53,6 +55,18 @@ def _inferred_types(graph: Graph, tensors: Sequence[Value], upstream: set[Node])
         type.with_shape(value.shape) if type.dtype != "unknown" else value.type
         for value, type in zip(tensors, declared)
     ]
+
+
+def _pipeline_shapes(node: Node) -> Sequence[Shape | None]:
+    """The shapes that an iterator or a queue declares for what it gives."""
+    if not node.op.startswith("tf.QueueDequeue"):
+        return node.attrs.get("output_shapes") or () if node.op in FEEDERS else ()
+    shapes = node.inputs[0].node.attrs.get("shapes") or ()
+    if len(node.inputs) == 1:
+        return shapes
+    count = node.inputs[1].const
+    batch = int(count.item()) if count is not None and "Many" in node.op else None
+    return [None if shape is None else (batch, *shape) for shape in shapes]
 
 
 def _stop_waiting_for(graph: Graph, upstream: set[Node]) -> None:

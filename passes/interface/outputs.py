@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from surgery.ir import CONST, INPUT, Graph, Node, Value
 
-from ..control.regions import Guards
+from ..control.regions import Guards, predicate_of
+from ..training.editing import through_identities
 from ..training.vocabulary import (
     ADDS,
     CHECKS,
@@ -39,10 +40,7 @@ _TOTALS = tf_ops("Mean Sum L2Loss")
 _ARITHMETIC = ADDS | DIVIDES | IDENTITIES | tf_ops("AddN Cast DivNoNan Mul Neg Select SelectV2 Sqrt Sub")
 # What is done to a prediction on its way into a loss or a metric.
 _PREPARING = ADDS | tf_ops("ArgMax Cast ClipByValue Log LogSoftmax Maximum Minimum Reshape Sub")
-# What libraries build along with a result, and leave unused.
-_BY_PRODUCTS = EXITS | tf_ops(
-    "Shape ShapeN Size Rank ZerosLike Fill TensorArraySize TensorArraySizeV2 TensorArraySizeV3"
-)
+_SIZES = tf_ops("Shape ShapeN Size Rank ZerosLike TensorArraySize TensorArraySizeV2 TensorArraySizeV3")
 
 
 class Results(NamedTuple):
@@ -57,32 +55,58 @@ def likely_outputs(graph: Graph) -> Results:
     machinery = gradients | {node for node in nodes if _is_machinery(node)}
     trains = bool(gradients) or any(node.op in _LOSSES for node in nodes)
     sources = [node for node in nodes if node.op == INPUT or node.op in FEEDERS or node.op == DEFAULTED]
-    computed = _downstream(graph, sources, lambda node: node not in machinery or is_write(node.op)) - machinery
-    scoring = _scoring(graph, computed, trains)
-    guards = Guards(graph) if any(node.op in SWITCHES for node in nodes) else None
 
-    kept = computed - scoring
-    updates: set[Node] = set()
-    ends, scored = [], []
-    for node in reversed(graph.ordered()):
-        if node not in kept or node.op in (INPUT, CONST, DEFAULTED) or node.op in FEEDERS or not node.outputs:
-            continue
-        users = [user for user in graph.successors(node) if user not in gradients]
-        if any(user in kept and user not in updates for user in users):
-            continue
-        is_fetchable = guards is None or not guards.is_inside(node)
-        if is_fetchable and any(user in scoring for user in users):
-            scored.append(node)
-        elif not is_fetchable or _only_updates(node, graph, updates, trains):
-            updates.add(node)
-        else:
-            ends.append(node)
-    ends = [node for node in ends if not (machinery and node.op in _BY_PRODUCTS)] or ([] if scored else ends)
-    found = set(ends or (_prediction(node, computed) for node in scored if node.op not in _BY_PRODUCTS))
+    def computes(node: Node) -> bool:
+        return node not in machinery or is_write(node.op)
+
+    computed = _downstream(graph, sources, computes) - machinery
+    ends, scored = _last_nodes(graph, computed.difference(sources), _scoring(graph, computed, trains), gradients)
+    # A graph that was never pruned holds sizes, predicates and loop values that nobody asked for.
+    of_data = _downstream(graph, sources, lambda node: computes(node) and node.op not in _SIZES)
+    predicates = {predicate_of(node) for node in nodes if node.op in SWITCHES}
+    asked_for = (node for node in ends if node in of_data and through_identities(node.output) not in predicates)
+    wanted = [node for node in asked_for if node.op not in EXITS] if machinery else ends
+    predictions = {_prediction(node, computed) for node in scored if node in of_data}
+    predictions -= graph.ancestors(before for node in predictions for before in graph.predecessors(node))
+    found = set(wanted) or predictions or set(ends)
     if not sources:
         found = {node for node in nodes if node not in machinery and not graph.successors(node)}
     candidates = [value for node in nodes if node in found for value in _results(node)]
-    return Results(candidates, len(found) == 1 or (bool(ends) and not trains))
+    return Results(candidates, len(found) == 1 or not trains)
+
+
+def _last_nodes(
+    graph: Graph, computed: set[Node], scoring: set[Node], gradients: set[Node]
+) -> tuple[list[Node], list[Node]]:
+    """Where the forward computation ends: in nodes that nothing goes on from, and in those that are only scored."""
+    guards = Guards(graph) if any(node.op in SWITCHES for node in computed) else None
+    forward = computed - scoring
+    ends, scored = [], []
+    for node in reversed(graph.ordered()):
+        users = graph.successors(node)
+        if node not in forward or any(user in forward for user in users):
+            continue
+        is_fetchable = bool(node.outputs) and (guards is None or not guards.is_inside(node))
+        if is_fetchable and any(user in scoring for user in users):
+            scored.append(node)
+        elif is_fetchable and not _closes_update(node) and not _is_a_means(users, gradients):
+            ends.append(node)
+        else:
+            forward.remove(node)
+    return ends, scored
+
+
+def _is_a_means(users: list[Node], gradients: set[Node]) -> bool:
+    """Whether a tensor with these users is there for a write, a gradient or an assertion rather than to be shown."""
+    others = [user for user in users if user not in gradients]
+    return bool(users) and not (others and all(user.op == "tf.NoOp" or is_summary(user.op) for user in others))
+
+
+def _closes_update(node: Node) -> bool:
+    """Whether a node is the Merge of a condition around a write or an assertion."""
+    origins = [through_identities(value).node for value in node.inputs] if node.op in MERGES else []
+    awaited = [before for value in node.inputs if origins for before in value.node.after]
+    return any(is_write(origin.op) for origin in origins) or any(before.op in CHECKS for before in awaited)
 
 
 def _is_machinery(node: Node) -> bool:
@@ -114,8 +138,8 @@ def _scoring(graph: Graph, computed: set[Node], trains: bool) -> set[Node]:
     layered = graph.ancestors(node for node in computed if node.op in _LAYERS)
     for node in computed - layered if layered else ():
         if node.op == INPUT and (trains or _LABEL_NAME.search(node.name)):
-            reached = _downstream(graph, [node], computed.__contains__) & ends
-            if all(end.op in _BY_PRODUCTS or end.op in _LOSSES or _total_behind(end) for end in reached):
+            reached = _downstream(graph, [node], lambda user: user in computed and user.op not in _SIZES) & ends
+            if all(end.op in _LOSSES or _total_behind(end) for end in reached):
                 starts.append(node)
     if trains:
         starts += [total for end in ends if (total := _total_behind(end)) and _has_gradient(graph, total)]
@@ -138,19 +162,6 @@ def _total_behind(node: Node) -> Node | None:
 
 def _has_gradient(graph: Graph, node: Node) -> bool:
     return any(f"/{node.name}_grad/" in other.name for other in graph.nodes)
-
-
-def _only_updates(node: Node, graph: Graph, updates: set[Node], trains: bool) -> bool:
-    """Whether a node that no result goes on from is there for a write, a gradient or an assertion."""
-    if node.op in MERGES or node.op in IDENTITIES:
-        origins = [value.node for value in node.inputs] if node.op in MERGES else []
-        origins += [value.node for origin in origins if origin.op in IDENTITIES for value in origin.inputs]
-        if any(is_write(origin.op) or any(before.op in CHECKS for before in origin.after) for origin in origins):
-            return True
-    users = graph.successors(node)
-    return any(user in updates or is_write(user.op) or user.op in CHECKS for user in users) or (
-        trains and bool(users) and all(_GRADIENT_SCOPE.search(user.name) for user in users)
-    )
 
 
 def _prediction(node: Node, computed: set[Node]) -> Node:

@@ -13,6 +13,7 @@ from ..training.editing import through_identities
 from ..training.vocabulary import tf_ops
 
 _IMAGE_LAYERS = tf_ops("Conv2D DepthwiseConv2dNative MaxPool AvgPool ResizeBilinear ResizeNearestNeighbor LRN")
+_PRODUCTS = {"tf.MatMul": ("transpose_a", "transpose_b"), "tf.BatchMatMulV2": ("adj_x", "adj_y")}
 
 
 def give_shape(value: Value, shape: Shape, context: Context) -> bool:
@@ -103,8 +104,9 @@ def _shape_asked(layer: Node) -> Shape | None:
     if layer.op in _IMAGE_LAYERS:
         channels = second.shape[2] if second is not None and second.ndim == 4 else None
         return (None, channels, None, None) if layer.get("data_format") == "NCHW" else (None, None, None, channels)
-    if layer.op == "tf.MatMul" and second is not None and second.ndim == 2 and not layer["transpose_a"]:
-        return None, second.shape[1 if layer["transpose_b"] else 0]
+    if layer.op in _PRODUCTS and second is not None and second.ndim == 2:
+        first_is_turned, second_is_turned = (layer[name] for name in _PRODUCTS[layer.op])
+        return None if first_is_turned else (None, second.shape[int(second_is_turned)])
     if layer.op == "tf.Reshape" and second is not None and second.ndim == 1 and second[1:].min(initial=1) > 0:
         # Any shape with the right number of elements will do; a flat row is how such models are fed.
         return (None if second[0] < 0 else int(second[0])), math.prod(second[1:].tolist())

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from surgery.errors import Decline
 from surgery.ir import CONST, Graph, Node, Value
 
+from .editing import add_node
 from .vocabulary import (
     ADDS,
     ASSIGNS,
@@ -14,10 +15,12 @@ from .vocabulary import (
     ENTERS,
     EXITS,
     HANDING_ON,
+    IDENTITIES,
     MERGES,
     NEXT_ITERATIONS,
     READ,
     RESOURCE,
+    SWITCHES,
     VARIABLES,
     is_write,
 )
@@ -118,6 +121,8 @@ class Handles:
 
 def _handed_on_as(user: Node, slot: int, is_resource: bool) -> Sequence[Value]:
     """The tensors that stand for a variable because one operand of a node does."""
+    if user.op == "tf.Snapshot" and not is_resource:
+        return ()
     if user.op == "tf.IdentityN":
         return [user.outputs[slot]]
     if user.op in _JOINING or (user.op in ENTERS and not user.attrs.get("is_constant")):
@@ -134,3 +139,22 @@ def handed_on(value: Value) -> Value:
     while value.node.op in HANDING_ON:
         value = value.node.inputs[0]
     return value
+
+
+def share_predicates(graph: Graph) -> None:
+    """A condition on a variable reads it anew for each Switch. Let those that wait for the same nodes read it once."""
+    shared: dict[tuple[Value, frozenset[Node]], Value] = {}
+    for node in graph.nodes if any(node.op in VARIABLES for node in graph.nodes) else ():
+        if node.op not in SWITCHES:
+            continue
+        source, leaders = node.inputs[1], node.after
+        while source.node.op in IDENTITIES or source.node.op == READ:
+            leaders += source.node.after
+            source = source.node.inputs[0]
+        if handed_on(source).node.op in VARIABLES:
+            key = source, frozenset(leaders)
+            if key not in shared:
+                shared[key] = add_node(node, "tf.Snapshot", [node.inputs[1]], [node.inputs[1].type]).output
+                for before in node.after:
+                    graph.add_order(before, shared[key].node)
+            graph.set_input(node, 1, shared[key])

@@ -44,10 +44,12 @@ DROPOUTS = {
     "cast": lambda x, keep: x * (1 / keep) * tf.cast(tf.random.uniform(tf.shape(x)) >= 1 - keep, tf.float32),
     "select": lambda x, keep: tf.nn.dropout(x, rate=1 - keep),
     "stateless": lambda x, keep: tf.nn.experimental.stateless_dropout(x, 1 - keep, seed=[1, 2]),
-    "binomial": lambda x, keep: x * v1.where(tf.random.uniform([3, 4]) <= keep, tf.ones([3, 4]), tf.zeros([3, 4])),
+    "binomial": lambda x, keep: (
+        x * v1.where(tf.random.uniform(tf.shape(x)) <= keep, tf.ones(tf.shape(x)), tf.zeros(tf.shape(x)))
+    ),
     "inverted": lambda x, keep: tf.where(tf.random.uniform(tf.shape(x)) < 1 - keep, 0.0, x / keep),
-    "by rows": lambda x, keep: tf.nn.dropout(x, rate=1 - keep, noise_shape=[3, 1]),
-    "mask as data": lambda x, keep: x + dense(tf.floor(keep + tf.random.uniform([3, 4]))),
+    "by rows": lambda x, keep: tf.nn.dropout(x, rate=1 - keep, noise_shape=[tf.shape(x)[0], 1]),
+    "mask as data": lambda x, keep: x + dense(tf.floor(keep + tf.random.uniform([1, 4]))),
 }
 
 
@@ -58,7 +60,7 @@ def test_keep_probability_is_pinned_and_dropout_removed(spelling):
         tf.identity(x, "y")
     repaired = assert_same(graph, RUNS, inference={"p": 1.0})
     assert input_names(repaired) == ["x"]
-    assert set(ops(repaired)) <= {"MatMul", "Add", "BiasAdd", "Identity"}
+    assert_absent(repaired, [*TRAINING, "StatelessRandomUniformV2", "RealDiv", "Select", "SelectV2", "Cast"])
 
 
 def test_a_rate_is_pinned_to_zero():

@@ -189,6 +189,15 @@ def test_state_is_kept_in_order(use, functional, resource, tmp_path):
     assert_same(graph, RUNS, source=saved(graph, tmp_path))
 
 
+@all_variables
+def test_state_may_be_a_condition(functional, resource, tmp_path):
+    with building(functional) as graph:
+        x, started = placeholder("x", 4), variable("started", False, resource)
+        result = tf.cond(started, lambda: x * 2, lambda: x - 1)
+        after(after(result, lambda: v1.assign(started, x[0] > 0)), lambda: tf.identity(result, "y"))
+    assert_same(graph, [{"x": np.float32([sign, 1, 2, 3])} for sign in (1, -1, 1, 1)], source=saved(graph, tmp_path))
+
+
 def test_state_starts_from_its_initializer_and_survives_a_second_repair():
     with building() as graph:
         x, _ = inputs()
