@@ -127,8 +127,9 @@ def _separate(node: Node, context: Context) -> None:
     b = RuleBuilder(context)
     images = opencv.unmarked_operands(node) + (list(node.inputs[:1]) if opencv.swallows_padding(node) else [])
     operands = [_as_image(b, x) if x in images else x for x in node.inputs]
+    operands = [b.op("tf.Mul", x, 1) if x in opencv.bare_factors(node) else x for x in operands]
     if node.op == "tf.Reshape" and opencv.may_pass_for_image(node.inputs[0]):
-        operands[0] = b.op("tf.Transpose", operands[0], list(range(max(operands[0].static_rank(), 1))))  # unmarks it
+        operands[0] = b.op("tf.Transpose", operands[0], list(range(operands[0].static_rank())))  # unmarks it
     if opencv.misses_reordering(node):
         operands[0] = _as_image(b, b.op("tf.Reshape", operands[0], [-1, 1, 1, 1]))
     if opencv.is_bad_addition(node):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from surgery.ir import Node, Value
+from surgery.ir import INTEGERS, Node, Value
 from surgery.rewrite import Rule, RuleBuilder, rule
 
 Respelling = Callable[[Node, RuleBuilder], list[Value] | None]
@@ -32,6 +32,8 @@ def _spelling(*ops: str) -> Callable[[Respelling], Rule]:
 
 @_spelling(*_RENAMED)
 def rename(node: Node, b: RuleBuilder) -> list[Value] | None:
+    if (node.op == "tf.TruncateDiv") != (node.output.dtype in INTEGERS) and _RENAMED[node.op] == "tf.Div":
+        return None  # Div truncates integers, and only those
     return b.like(node, _RENAMED[node.op], *node.inputs) if b.target.has(_RENAMED[node.op]) else None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..formats.tflite.versions import data_operand, written_version
+from ..formats.tflite.versions import data_operand, needed_version, written_version
 from ..ir import Node, Value
 from .checks import CHECKS, Check
 from .definition import Limits
@@ -83,7 +83,7 @@ def _max_rank(most: int) -> Check:
 
 def _max_version(most: int) -> Check:
     def test(node: Node) -> str | None:
-        version = written_version(node)
+        version = max(written_version(node), needed_version(node))  # converters sometimes declare too little
         return f"goes up to version {most}, and this one has version {version}" if version > most else None
 
     return test

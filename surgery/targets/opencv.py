@@ -91,7 +91,7 @@ def may_pass_for_image(value: Value) -> bool:
     producer = value.node
     if producer.op == "tf.BiasAdd":
         producer = producer.inputs[0].node
-    if value.rank == 4 or producer.op in ("tf.MatMul", "tf.Transpose"):
+    if value.rank in (0, 4) or producer.op in ("tf.MatMul", "tf.Transpose"):
         return False
     return not (value.rank == 2 and producer.op in ("tf.Reshape", "tf.Squeeze", "tf.Mean", "tf.Sum", "tf.Max"))
 
@@ -140,6 +140,13 @@ def is_bad_addition(node: Node) -> bool:
     return marks_matrix or (_vector(node) is not None and (node.output.shape or [None])[0] != 1)
 
 
+def bare_factors(node: Node) -> list[Value]:
+    """The graph inputs in a product of two tensors, for which OpenCV fails to work out the shapes."""
+    if node.op not in ("tf.Mul", "tf.RealDiv") or any(value.const is not None for value in node.inputs):
+        return []
+    return [value for value in node.inputs if value.node.op == INPUT]
+
+
 def loses_name(node: Node) -> bool:
     """Whether an output could not be asked for by its name."""
     return node.output.is_output and (is_merged(node) or is_unmarked_image(node.output))
@@ -148,7 +155,7 @@ def loses_name(node: Node) -> bool:
 @check("would take an image for other data, or the reverse", final=True)
 def opencv_layout(node: Node) -> bool:
     is_misread = node.op == "tf.Reshape" and (may_pass_for_image(node.inputs[0]) or misses_reordering(node))
-    return is_misread or bool(unmarked_operands(node))
+    return is_misread or bool(unmarked_operands(node) or bare_factors(node))
 
 
 @check("would be merged wrongly with the op before it", final=True)
