@@ -1,0 +1,147 @@
+"""Measures surgery beside the converters, and prints the tables of docs/performance.md.
+
+python benchmarks/make_large.py MODELS
+python benchmarks/run.py MODELS [--repeats 3] [--tf1-python PYTHON]
+"""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+RIVALS = ROOT / "benchmarks" / "rivals.py"
+LATENCY_RUNS = 30
+
+
+class Cost(NamedTuple):
+    """CPU seconds of a process and its children, and the peak resident bytes of the largest of them."""
+
+    cpu: float
+    memory: int
+
+
+class Bench:
+    def __init__(self, models: Path, scratch: Path, repeats: int) -> None:
+        self.models, self.scratch, self.repeats = models, scratch, repeats
+        self.costs: dict[str, Cost] = {}
+
+    def measure(self, title: str, command: Sequence[object]) -> Cost:
+        runs = [_run_once([str(word) for word in command]) for _ in range(self.repeats)]
+        cost = self.costs[title] = Cost(statistics.median(r.cpu for r in runs), max(r.memory for r in runs))
+        print(f"{title}: {cost.cpu:.2f} s, {cost.memory / 1e6:.0f} MB", file=sys.stderr)
+        return cost
+
+    def surgery(self, case: str, ending: str, verify: str) -> Cost:
+        flags = json.loads((self.models / case / "case.json").read_text())["args"]
+        model, output = self.models / case / "model.pb", self.scratch / f"{case}.surgery.{ending}"
+        command = [sys.executable, "-m", "surgery", "fix", model, "-o", output, "--verify", verify, *flags]
+        return self.measure(f"surgery: {case} to .{ending}{'' if verify == 'off' else ', verified'}", command)
+
+    def rival(self, title: str, job: str, case: str, python: str = sys.executable) -> Cost:
+        return self.measure(
+            f"{title}: {case}", [python, RIVALS, job, self.models / case, self.scratch / f"{case}.{job}"]
+        )
+
+    def times_the_file(self, cost: Cost, case: str) -> float:
+        return cost.memory / (self.models / case / "model.pb").stat().st_size
+
+
+def _run_once(command: list[str]) -> Cost:
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            log.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{log.read().decode(errors='replace')[-2000:]}")
+    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
+
+
+def _latency_ratio(ours: Path, theirs: Path) -> float:
+    """Both run in turn on one thread, with the default delegate, so that any drift hits them alike."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreters = [Interpreter(str(path), num_threads=1) for path in (ours, theirs)]
+    times: list[list[float]] = [[], []]
+    for interpreter in interpreters:
+        interpreter.allocate_tensors()
+    for _ in range(LATENCY_RUNS):
+        for interpreter, own in zip(interpreters, times):
+            start = time.process_time()
+            interpreter.invoke()
+            own.append(time.process_time() - start)
+    return statistics.median(times[0]) / statistics.median(times[1])
+
+
+def comparisons(bench: Bench, tf1_python: str | None) -> Iterator[tuple[str, float, str]]:
+    """Each ratio, with its goal."""
+    costs = {}
+    for case, plain_goal, verified_goal in (("resnet50", 10, 4), ("cond-10k", 5, 3)):
+        theirs, costs[case] = bench.rival("TFLiteConverter", "converter", case), bench.surgery(case, "tflite", "off")
+        title = f"{case} to .tflite: TFLiteConverter's CPU over ours"
+        yield title, theirs.cpu / costs[case].cpu, f">= {plain_goal}"
+        yield f"{title}, verified", theirs.cpu / bench.surgery(case, "tflite", "require").cpu, f">= {verified_goal}"
+    yield (
+        "resnet50 to .tflite: memory over the file's size",
+        bench.times_the_file(costs["resnet50"], "resnet50"),
+        "<= 3",
+    )
+    frozen = bench.surgery("resnet50", "pb", "off")
+    if tf1_python:
+        theirs = bench.rival("Graph Transform Tool", "transform", "resnet50", tf1_python)
+        yield "resnet50 to .pb: the Graph Transform Tool's CPU over ours", theirs.cpu / frozen.cpu, ">= 2.5"
+    theirs = bench.rival("tf2onnx", "tf2onnx", "resnet50")
+    yield (
+        "resnet50 to .onnx: tf2onnx's CPU over ours",
+        theirs.cpu / bench.surgery("resnet50", "onnx", "off").cpu,
+        "none",
+    )
+    large = bench.surgery("cond-100k", "tflite", "off")
+    yield "cond-100k to .tflite: CPU over cond-10k's", large.cpu / costs["cond-10k"].cpu, "<= 12"
+    speech, floor = bench.surgery("deepspeech", "tflite", "off"), bench.rival("floor", "floor", "deepspeech")
+    yield "deepspeech to .tflite: CPU over the floor's", speech.cpu / floor.cpu, "<= 4"
+    yield "deepspeech to .tflite: memory over the file's size", bench.times_the_file(speech, "deepspeech"), "<= 3"
+    lstm = ["fix", ROOT / "fixtures" / "esp32-lstm" / "model.tflite", "--target", "tflite-micro", "--verify", "require"]
+    command = [sys.executable, "-m", "surgery", *lstm, "-o", bench.scratch / "lstm.tflite"]
+    ours = bench.measure("surgery: esp32-lstm for tflite-micro, verified", command)
+    theirs = bench.measure("import tensorflow", [sys.executable, "-c", "import tensorflow"])
+    yield (
+        "esp32-lstm for tflite-micro, verified: the CPU of `import tensorflow` over ours",
+        theirs.cpu / ours.cpu,
+        ">= 3",
+    )
+    latency = _latency_ratio(bench.scratch / "resnet50.surgery.tflite", bench.scratch / "resnet50.converter")
+    yield "resnet50 in LiteRT: our file's latency over the converter's", latency, "<= 1.05"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure surgery beside the converters.")
+    parser.add_argument("models", type=Path, help="the folder that make_large.py wrote")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--tf1-python", help="a Python with TensorFlow 1.15, for the Graph Transform Tool")
+    args = parser.parse_args()
+    for package in ("surgery", "passes"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(args.models, Path(scratch), args.repeats)
+        rows = list(comparisons(bench, args.tf1_python))
+    print("| Ratio | Measured | Goal |\n|---|--:|--:|")
+    print(*(f"| {title} | {ratio:.2f} | {goal} |" for title, ratio, goal in rows), sep="\n")
+    print("\n| Process | CPU seconds | Peak MB |\n|---|--:|--:|")
+    print(*(f"| {title} | {c.cpu:.2f} | {c.memory / 1e6:,.0f} |" for title, c in bench.costs.items()), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
