@@ -196,6 +196,8 @@ def power_by_lrn(node: Node, b: RuleBuilder) -> Value | None:
     power = fixed.get(node.op) or Term(b, node.inputs[1]).number
     if power is None or x.dtype != "float32" or not has(b, "tf.LRN") or (power % 2 == 0):
         return None
+    if node.op == "tf.Pow" and has(b, "tf.Log") and has(b, "tf.Exp"):
+        return None
     b.note("warning", "roots and reciprocals are taken by LRN, which is right for magnitudes from 1e-16 to 1e19")
     column = reshape(b, x, (1, 1, product(shape_of(x)), 1))
     result = b.op("tf.LRN", column, depth_radius=0, bias=SMALLEST, alpha=1.0, beta=(1 - power) / 2)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
 
 from surgery.ir import Node, Shape, Value
+from surgery.ir.inference import FREE_GROWTH
 from surgery.ops.sizes import product
 from surgery.rewrite import RuleBuilder, rule
 
@@ -29,7 +32,11 @@ def broadcast_to(b: RuleBuilder, x: Value, shape: Shape) -> Value:
         return x if x.shape == own else reshape(b, x, own)
     if None in own:
         return b.op("tf.Tile", reshape(b, x, own), multiples)
-    return b.op("tf.BroadcastTo", x, [had * multiple for had, multiple in zip(own, multiples) if had is not None])
+    sizes = [had * multiple for had, multiple in zip(own, multiples) if had is not None]
+    is_large_constant = x.const is not None and x.dtype == "float32" and 4 * math.prod(sizes) > FREE_GROWTH
+    if is_large_constant and b.target.format == "tflite" and has(b, "tf.Mul") and np.isfinite(x.constant()).all():
+        return _times_ones(b, x, sizes)
+    return b.op("tf.BroadcastTo", x, sizes)
 
 
 def broadcast_operands(b: RuleBuilder, node: Node) -> list[Value]:
@@ -116,10 +123,14 @@ def broadcast_to_mul(node: Node, b: RuleBuilder) -> Value | None:
     x, sizes = node.inputs
     if x.dtype not in NUMBERS or not has(b, "tf.Mul"):
         return None
+    if node.output.type.is_static:
+        return _times_ones(b, x, node.output.static_shape())
+    return (Term(b, x) * b.op("tf.Fill", sizes, b.const(1, x.dtype))).value if has(b, "tf.Fill") else None
+
+
+def _times_ones(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
+    """One vector of ones for each axis, so that the file grows by the sum of the sizes and not by their product."""
     result = Term(b, x)
-    if not node.output.type.is_static:
-        return (result * b.op("tf.Fill", sizes, b.const(1, x.dtype))).value if has(b, "tf.Fill") else None
-    shape = node.output.static_shape()
     for axis, had in reversed(list(enumerate(_aligned(x, len(shape))))):
         if had != shape[axis]:
             result = result * np.ones([shape[axis]] + [1] * (len(shape) - axis - 1))

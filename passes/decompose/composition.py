@@ -17,6 +17,7 @@ from .terms import Term
 from .views import move_axis, pad, size_of, take
 from .windows import CONVOLUTIONS
 
+_RECTIFIERS = ("tf.Relu", "tf.LeakyRelu", "tfl.PRELU")
 _PRODUCTS = ("tf.Mul", "tf.RealDiv", "tf.Reciprocal")
 # L2_NORMALIZATION divides by no less than the root of this.
 _LEAST_SQUARED_NORM = 1e-12
@@ -24,12 +25,16 @@ _LEAST_SQUARED_NORM = 1e-12
 Composer = Callable[[Value, RuleBuilder], Value | None]
 
 
-def _composes(name: str, whole: str, *roots: str, lacking: tuple[str, ...]) -> Callable[[Composer], Rule]:
+def _composes(
+    name: str, whole: str | tuple[str, ...], *roots: str, lacking: tuple[str, ...]
+) -> Callable[[Composer], Rule]:
     """Make a rule for a target that has `whole` and lacks one of `lacking`, of a function of a root's float result."""
+
+    wholes = (whole,) if isinstance(whole, str) else whole
 
     def make(function: Composer) -> Rule:
         def apply(node: Node, b: RuleBuilder) -> Value | None:
-            if node.output.dtype != "float32" or not has(b, whole) or all(has(b, part) for part in lacking):
+            if node.output.dtype != "float32" or not has(b, *wholes) or all(has(b, part) for part in lacking):
                 return None
             result = None if node.output.shape is None else function(node.output, b)
             return result if result is not None and result.shape == node.output.shape else None
@@ -162,7 +167,7 @@ def compose_clip(value: Value, b: RuleBuilder) -> Value | None:
     return None
 
 
-@_composes("compose-leaky-relu", "tf.Relu", "tf.Maximum", lacking=("tf.Maximum",))
+@_composes("compose-leaky-relu", _RECTIFIERS, "tf.Maximum", lacking=("tf.Maximum",))
 def compose_leaky_relu(value: Value, b: RuleBuilder) -> Value | None:
     """Recognize the greater of x and a fraction of it, or a select between them, as a leaky ReLU."""
     first, second = operands(value, "Maximum")
@@ -173,7 +178,7 @@ def compose_leaky_relu(value: Value, b: RuleBuilder) -> Value | None:
     return None
 
 
-@_composes("compose-leaky-relu", "tf.Relu", "tf.Select", "tf.SelectV2", lacking=("tf.Greater", "tf.Select"))
+@_composes("compose-leaky-relu", _RECTIFIERS, "tf.Select", "tf.SelectV2", lacking=("tf.Greater", "tf.Select"))
 def compose_selected_relu(value: Value, b: RuleBuilder) -> Value | None:
     """Recognize the greater of x and a fraction of it, or a select between them, as a leaky ReLU."""
     condition, x, other = value.node.inputs

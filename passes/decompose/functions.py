@@ -65,7 +65,7 @@ def log_by_scaling(x: Term) -> Term | None:
     steps = [
         (-64, 2.0**-64.5),
         (-64, 2.0**-0.5),
-        *((shift, 2.0 ** (shift - 0.5)) for shift in (64, 32, 16, 8, 4, 2, 1)),
+        *((shift, 2.0 ** (shift - 0.5)) for shift in (64, 32, 16, 8, 4, 2, 1, 1)),
     ]
     exponent: Term | int = 0
     for shift, bound in steps:

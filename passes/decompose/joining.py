@@ -80,7 +80,8 @@ def exchange_pads(node: Node, b: RuleBuilder) -> Value | None:
     """Turn padding with zeros into padding with a value, or the reverse."""
     x, amounts = node.inputs[:2]
     if node.op == "tf.Pad":
-        return b.op("tf.PadV2", x, amounts, zero_like(b, x)) if has(b, "tf.PadV2") else None
+        op = "tfl.PADV2" if has(b, "tfl.PADV2") else "tf.PadV2"  # the hub's op would be lowered back to PAD
+        return b.op(op, x, amounts, zero_like(b, x)) if has(b, op) else None
     filler = node.inputs[2].const
     return b.op("tf.Pad", x, amounts) if filler is not None and filler == zero_like(b, x).const else None
 

@@ -7,6 +7,7 @@ casts are left only where the stretch meets the model's inputs and outputs.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -16,17 +17,21 @@ from surgery.rewrite import Context, Legalizer, Phase, graph_pass
 
 from .element_types import NARROWER, note_conversion, with_dtype
 
+_NAME = "change-element-type"
 # Ops whose meaning depends on the width of their operands.
 _FIXED = ("tf.Bitcast", "tfl.BITCAST", "tfl.DEQUANTIZE", "tf.LeftShift", "tf.RightShift", "tf.Invert")
 
 
-@graph_pass("change-element-type", Phase.LEGALIZE)
+@graph_pass(_NAME, Phase.LEGALIZE)
 def narrow_types(model: Model, context: Context) -> None:
     """Run an op on an element type that the target's kernel has, between casts."""
     legalizer = Legalizer(context)
+    # Narrowing integers risks their range, so that is left to the rules, op by op, wherever the target has the casts.
+    without_casts = Legalizer(replace(context, passes=[item for item in context.passes if item.name != _NAME]))
     for values, nodes in _stretches(model):
+        judge = legalizer if values[0].dtype == "int64" else without_casts
         ops = [node for node in nodes if node.op not in (CONST, INPUT)]
-        if all(map(_can_change, ops)) and all(map(_fits, values)) and not all(map(legalizer.can_run, ops)):
+        if all(map(_can_change, ops)) and all(map(_fits, values)) and not all(map(judge.can_run, ops)):
             _narrow(model, context, legalizer, values, ops)
 
 

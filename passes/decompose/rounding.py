@@ -56,9 +56,8 @@ def round_by_adding(x: Term) -> Term | None:
     """Round by adding a number so large that the fraction is lost, and taking it off again."""
     if x.b.target.format != "tflite":
         return None  # TensorFlow's optimizer would cancel the two constants
-    small = x.clip(-_FIRST_WHOLE, _FIRST_WHOLE)
-    shift = (small.exceeds(0) * 2 - 1) * _FIRST_WHOLE
-    return (small + shift - shift) + (x - small)
+    shift = (x.exceeds(0) * 2 - 1) * abs(x).below(_FIRST_WHOLE) * _FIRST_WHOLE
+    return x + shift - shift
 
 
 def _quotient(x: Term, y: Term) -> Term:

@@ -1,0 +1,71 @@
+"""The rules that no built-in target reaches, each on a target that lacks just enough."""
+
+import pytest
+from decompose.checking import assert_runs
+from decompose.repairing import FIRST_SAMPLES, variant
+from decompose.samples import SAMPLES
+
+# An op, all that the target has, and the rule that must take part.
+LITE = [
+    ("Add", "SUB", "add-to-sub"),
+    ("Neg", "SUB", "neg-to-sub"),
+    ("Reciprocal", "POW", "root-to-power"),
+    ("Sqrt", "POW", "root-to-power"),
+    ("Rsqrt", "POW", "root-to-power"),
+    ("Sqrt", "RSQRT ADD MUL", "exchange-roots"),
+    ("RealDiv", "RSQRT ADD MUL", "div-to-mul"),
+    ("Floor", "CEIL NEG", "exchange-rounding"),
+    ("Floor", "ROUND ADD MUL", "exchange-rounding"),
+    ("Minimum", "MAXIMUM NEG", "extremum-to-opposite"),
+    ("Maximum", "SELECT_V2 LESS", "extremum-to-select"),
+    ("Relu6", "MINIMUM MAXIMUM", "relu-to-clip"),
+    ("Sigmoid", "TANH ADD MUL", "exchange-sigmoids"),
+    ("Sigmoid", "EXP DIV ADD NEG", "exchange-sigmoids"),
+    ("Tanh", "LOGISTIC ADD MUL", "exchange-sigmoids"),
+    ("Softmax", "EXP DIV SUB SUM REDUCE_MAX", "expand-softmax"),
+    ("GreaterEqual", "GREATER LOGICAL_NOT", "exchange-comparisons"),
+    ("NotEqual", "LESS_EQUAL LOGICAL_AND LOGICAL_NOT", "exchange-comparisons"),
+    ("LogicalAnd", "LOGICAL_OR EQUAL", "exchange-logic"),
+    ("LogicalOr", "LOGICAL_AND LOGICAL_NOT", "exchange-logic"),
+    ("LogicalOr", "CAST ADD MUL GREATER", "logic-to-arithmetic"),
+    ("Mean", "SUM MUL", "exchange-reductions"),
+    ("ArgMin", "ARG_MAX NEG", "exchange-reductions"),
+    ("ArgMax", "REDUCE_MAX GREATER CAST ADD MUL", "position-by-comparing"),
+    ("Slice", "SPLIT_V", "slice-to-split"),
+    ("Unpack", "SPLIT_V RESHAPE", "unpack-to-split"),
+    ("Unpack", "GATHER RESHAPE", "unpack-to-split"),
+    ("Unpack", "CONV_2D RESHAPE", "unpack-to-split"),
+    ("Unpack", "DEPTHWISE_CONV_2D RESHAPE", "unpack-to-split"),
+    ("Unpack", "FULLY_CONNECTED RESHAPE", "unpack-to-split"),
+    ("StridedSlice", "CONV_2D RESHAPE", "move-by-gather"),
+    ("ConcatV2", "PAD ADD", "concat-to-sum"),
+    ("Pad", "PADV2", "exchange-pads"),
+    ("Pad", "GATHER MUL", "pad-by-masking"),
+    ("PadV2", "PAD ADD", "exchange-pads"),
+    ("Tile", "GATHER", "move-by-gather"),
+    ("GatherV2", "CAST EQUAL FULLY_CONNECTED RESHAPE TRANSPOSE", "gather-to-product"),
+    ("MatMul", "MUL SUM RESHAPE", "matmul-to-sum"),
+    ("BatchMatMulV2", "CONV_2D RESHAPE SLICE CONCATENATION TRANSPOSE", "unbatch-matmul"),
+    ("AvgPool", "DEPTHWISE_CONV_2D MUL", "pool-to-convolution"),
+    ("DepthwiseConv2dNative", "CONV_2D", "depthwise-to-dense"),
+    ("Conv2DBackpropInput", "CONV_2D PAD DEPTH_TO_SPACE SLICE", "transposed-to-convolution"),
+]
+TENSORFLOW = [
+    ("Sub", "Add Neg", "sub-to-add"),
+    ("Relu", "Abs Add Mul", "exchange-relus"),
+    ("Relu6", "Relu Sub", "exchange-relus"),
+    ("LeakyRelu", "Maximum RealDiv", "exchange-relus"),
+    ("Selu", "Relu Tanh Add Mul RealDiv", "elu-to-tanh"),
+    ("Erf", "BiasAdd Mul Tanh", "erf-to-tanh"),
+    ("MatMul", "Conv2D Reshape", "matmul-to-convolution"),
+]
+
+
+@pytest.mark.parametrize(
+    ("base", "op", "ops", "name"), [("tflite", *row) for row in LITE] + [("tf-mobile", *row) for row in TENSORFLOW]
+)
+def test_op_is_made_of_what_the_target_has(base, op, ops, name):
+    sample = SAMPLES[FIRST_SAMPLES[f"tf.{op}"]]
+    target = variant(base, "ops", ops if base == "tflite" else f"{ops} Const Placeholder Identity")
+    context, _ = assert_runs(sample.model(), target, sample.inputs())
+    assert name in context.changes
