@@ -175,6 +175,8 @@ def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
     format = subject.model.format
     if subject.has_flex_ops or pins_inside or any(format != "tflite" or not entry.signature for entry in others):
         return None
+    if format == "tflite" and subject.has_skipped_activation:
+        return None
     for runtime in (subject.runtime, _DEFAULT_RUNTIMES[format]):
         takes_format = runtime in RUNTIMES and RUNTIMES[runtime].format == format
         if takes_format and not (others and runtime == "tflite-micro") and is_installed(runtime):

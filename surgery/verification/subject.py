@@ -94,6 +94,12 @@ class Subject:
         return self.model.format == "onnx" and any("." in op and not _is_standard_onnx(op) for op in self.ops)
 
     @property
+    def has_skipped_activation(self) -> bool:
+        """Whether it has a fused TANH outside a recurrent op, which TFLite's kernels silently leave out."""
+        fused = (node for node in self.nodes if node.attrs.get("fused_activation_function") == "TANH")
+        return any(not node.op.endswith(("LSTM", "RNN", "SVDF")) for node in fused)
+
+    @property
     def can_saturate(self) -> bool:
         return any(_family(op) in _SQUASHING for op in self.ops)
 
