@@ -2,6 +2,6 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import conversions, features, fusion, signedness, simulation, weights
+from . import conversions, features, fusion, integer_forms, signedness, simulation, weights
 
-PASSES: list[Pass] = passes_in(fusion, weights, features, conversions, simulation, signedness)
+PASSES: list[Pass] = passes_in(fusion, weights, features, conversions, integer_forms, simulation, signedness)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from surgery.dialects.tflite.operands import is_quantized, quantized_as, real
+import numpy as np
+
+from surgery.dialects.tflite.operands import is_quantized, quantized_as, real, stored_alike
 from surgery.errors import Decline
 from surgery.ir import FLOATS, INPUT, Graph, Model, Node, Quant, Type, Value
+from surgery.ops.signals import nudged_range
 from surgery.rewrite import Context, Phase, RuleBuilder, graph_pass, rule
 
 from .probing import accepts
 
 EIGHT_BIT = ("int8", "uint8")
 _WHOLE_NUMBERS = Quant((1.0,), (0,))
+_PICKING = ("tf.ArgMax", "tf.ArgMin", "tf.TopKV2", "tf.Shape", "tf.Maximum", "tf.Minimum", "tf.Max", "tf.Min")
 _CONVERSIONS = ("tfl.QUANTIZE", "tfl.DEQUANTIZE")
 
 
@@ -110,7 +114,7 @@ def _is_lossless(conversion: Node) -> bool:
     if conversion.op == "tfl.DEQUANTIZE":
         return is_eight_bit(x)
     return (
-        conversion.op == "tfl.QUANTIZE" and is_eight_bit(x) and other_sign(x.type)[::2] == conversion.output.type[::2]
+        conversion.op == "tfl.QUANTIZE" and is_eight_bit(x) and stored_alike(other_sign(x.type), conversion.output.type)
     )
 
 
@@ -119,7 +123,7 @@ def _merge(node: Node, b: RuleBuilder) -> Value | None:
     if first.op not in _CONVERSIONS:
         return None
     (x,) = first.inputs
-    if _is_lossless(first) and x.type[::2] == node.output.type[::2]:
+    if _is_lossless(first) and stored_alike(x.type, node.output.type):
         return x
     # A requantization rounds in fixed point, so it cannot stand for a trip through float.
     if first.op != "tfl.QUANTIZE" or not (_is_lossless(first) or (node.op == first.op and _is_lossless(node))):
@@ -152,4 +156,14 @@ def move_in_float(node: Node, b: RuleBuilder) -> list[Value] | None:
     return [quantized_as(b, new, old.type) for new, old in zip(results, node.outputs)]
 
 
-_PICKING = ("tf.ArgMax", "tf.ArgMin", "tf.TopKV2", "tf.Shape", "tf.Maximum", "tf.Minimum", "tf.Max", "tf.Min")
+@rule("expand-fake-quant", "tf.FakeQuantWithMinMax*")
+def expand_fake_quant(node: Node, b: RuleBuilder) -> Value:
+    """Clip and round in float, as the FakeQuant ops of quantization-aware training do."""
+    x, *bounds = node.inputs
+    least, most = [bound.constant() for bound in bounds] or (node["min"], node["max"])
+    if np.any(np.equal(least, most)):
+        raise Decline("its range is empty, as it is before training")
+    low, high, step = map(np.asarray, nudged_range(node, least, most))
+    clipped = b.op("tf.Minimum", b.op("tf.Maximum", x, low), high)
+    steps = b.op("tf.Mul", b.op("tf.Sub", clipped, low), np.asarray(1 / step))
+    return b.op("tf.Add", b.op("tf.Mul", b.op("tf.Floor", b.op("tf.Add", steps, 0.5)), step), low)

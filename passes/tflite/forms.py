@@ -8,12 +8,12 @@ from contextlib import suppress
 import numpy as np
 
 from surgery.dialects.tflite.describe import activate
-from surgery.dialects.tflite.operands import LAYERS, bias_quant, interned, optional, spread, stored
+from surgery.dialects.tflite.operands import LAYERS, bias_quant, interned, note, optional, spread, stored
 from surgery.dialects.tflite.rows import as_rows, with_last_size
 from surgery.dialects.tflite.state import STATE_OPERANDS
 from surgery.dialects.tflite.table import ACTIVATION
 from surgery.errors import Decline
-from surgery.ir import FLOATS, Builder, Node, Quant, Type, Value, numpy_dtype
+from surgery.ir import FLOATS, Builder, Node, Quant, Type, Value
 from surgery.ops.sizes import shape_of_rank
 
 from .probing import Form, rebuilt, with_operand
@@ -34,7 +34,9 @@ def without_activation(node: Node, b: Builder) -> Value | None:
         return None
     if node.output.type.quant and not function.startswith("RELU"):
         raise Decline(f"the result before its fused {function} has no quantization parameters")
-    (linear,) = rebuilt(b, node, **{ACTIVATION: "NONE"})
+    if function == "TANH":
+        note(b, "warning", "a fused TANH is now applied, as the model says; most TFLite kernels silently skip it")
+    (linear,) = rebuilt(b, node, node.inputs, **{ACTIVATION: "NONE"})
     return b.like(node, f"tfl.{function}", linear)[0] if function.startswith("RELU") else activate(b, linear, function)
 
 
@@ -56,8 +58,7 @@ def with_bias(node: Node, b: Builder) -> list[Value] | None:
     if x.dtype not in FLOATS:
         wide = x.dtype == "int16" and node.attrs.get("quantized_bias_type") != "int32"
         type = Type("int64" if wide else "int32", None, bias_quant(x, weights))
-    zeros = np.zeros(weights.static_shape()[channel_axis(node)], numpy_dtype(type.dtype))
-    return rebuilt(b, node, [x, weights, b.const(zeros, type)])
+    return rebuilt(b, node, [x, weights, b.const(np.zeros(weights.static_shape()[channel_axis(node)]), type)])
 
 
 def without_transposed_bias(node: Node, b: Builder) -> Value | None:

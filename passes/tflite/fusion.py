@@ -6,7 +6,7 @@ import numpy as np
 
 from surgery.dialects.tflite.operands import LAYERS, optional
 from surgery.dialects.tflite.table import ACTIVATION
-from surgery.ir import Node, Value
+from surgery.ir import Array, Node, Value
 from surgery.ops.sizes import shape_of_rank
 from surgery.ops.windows import same_padding
 from surgery.rewrite import Phase, RuleBuilder, Runs, rule
@@ -52,29 +52,31 @@ def _fuse_activation(node: Node, b: RuleBuilder) -> Value | None:
     found = _linear_source(node.inputs[0], node)
     if found is None:
         return None
-    return _kept(b, rebuilt(b, found[0], **{ACTIVATION: _FUNCTIONS[node.op]})[0], found[1])
+    source, reshape = found
+    return _kept(b, rebuilt(b, source, source.inputs, **{ACTIVATION: _FUNCTIONS[node.op]})[0], reshape)
+
+
+def _is_bias(term: Array, x: Value, layer: Node) -> bool:
+    """Whether adding `term` to `x`, which is the layer's result in some shape, adds one number to each channel."""
+    if not (x.shape and layer.output.shape) or x.shape[-1] is None or x.shape[-1] != layer.output.shape[-1]:
+        return False
+    return term.ndim <= len(x.shape) and (term.size == 1 or term.size == term.shape[-1] == x.shape[-1])
 
 
 def _fuse_bias(node: Node, b: RuleBuilder) -> Value | None:
     x, term = node.inputs if node.inputs[0].const is None else node.inputs[::-1]
-    found = None if term.const is None else _linear_source(x, node)
-    if (
-        found is None
-        or term.const is None
-        or found[0].op not in _BIAS_POSITION
-        or not (x.shape and found[0].output.shape)
-    ):
+    if term.const is None or node.attrs.get("data_format", "NHWC") != "NHWC":
         return None
-    layer, channels = found[0], x.shape[-1]
-    is_per_channel = term.const.ndim <= len(x.shape) and term.const.size == (term.const.shape or (1,))[-1]
-    if channels is None or channels != layer.output.shape[-1] or node.attrs.get("data_format", "NHWC") != "NHWC":
+    layer, reshape = _linear_source(x, node) or (None, None)
+    if layer is None or layer.op not in _BIAS_POSITION or not _is_bias(term.const, x, layer):
         return None
     old = optional(layer, _BIAS_POSITION[layer.op])
-    if not is_per_channel or term.const.size not in (1, channels) or (old is not None and old.const is None):
+    if old is not None and old.const is None:
         return None
+    channels = shape_of_rank(x, x.static_rank())[-1] or 0
     bias = term.const.reshape(-1) + (np.zeros(channels, np.float32) if old is None else old.constant().reshape(-1))
     operands = with_operand(layer, _BIAS_POSITION[layer.op], b.const(bias))
-    return _kept(b, rebuilt(b, layer, operands, **{ACTIVATION: node.attrs.get(ACTIVATION, "NONE")})[0], found[1])
+    return _kept(b, rebuilt(b, layer, operands, **{ACTIVATION: node.attrs.get(ACTIVATION, "NONE")})[0], reshape)
 
 
 def _fuse(node: Node, b: RuleBuilder) -> Value | None:

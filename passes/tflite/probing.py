@@ -15,9 +15,9 @@ def accepts(target: Target, node: Node) -> bool:
     return target.objection(node) is None
 
 
-def rebuilt(b: Builder, node: Node, inputs: Sequence[Value] | None = None, **changed: Any) -> list[Value]:
+def rebuilt(b: Builder, node: Node, inputs: Sequence[Value], **changed: Any) -> list[Value]:
     """A node's op again, with the same result types, and other operands or options."""
-    return b.like(node, node.op, *(node.inputs if inputs is None else inputs), **{**node.attrs, **changed})
+    return b.like(node, node.op, *inputs, **{**node.attrs, **changed})
 
 
 def with_operand(node: Node, position: int, value: Value) -> list[Value]:

@@ -9,6 +9,7 @@ import numpy as np
 from surgery.dialects.tflite.describe import activate, note_float_arithmetic
 from surgery.dialects.tflite.operands import (
     LAYERS,
+    dequantized,
     hybrid_weights,
     interned,
     is_hybrid,
@@ -24,12 +25,12 @@ from surgery.dialects.tflite.state import STATE_OPERANDS
 from surgery.dialects.tflite.table import ACTIVATION
 from surgery.ir import Builder, Node, Quant, Type, Value
 from surgery.ops.sizes import shape_of_rank
-from surgery.rewrite import RuleBuilder, rule
+from surgery.rewrite import Legalizer, Phase, RuleBuilder, rule
 
 from .forms import plainest
 from .probing import accepts, rebuilt
 
-_WEIGHTED = (*LAYERS, *STATE_OPERANDS, "tfl.BATCH_MATMUL", "tfl.EMBEDDING_LOOKUP", "tfl.CONV_3D")
+_WEIGHTED = (*LAYERS, *STATE_OPERANDS, "tfl.BATCH_MATMUL", "tfl.CONV_3D")
 _ASYMMETRIC = "asymmetric_quantize_inputs"
 
 
@@ -76,7 +77,7 @@ def symmetric_hybrid(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Have a hybrid kernel quantize its input symmetrically, as the first ones did."""
     if not (is_hybrid(node) and node.attrs.get(_ASYMMETRIC)) or not _is_needed("symmetric-hybrid", node, b):
         return None
-    results = rebuilt(b, node, **{_ASYMMETRIC: False})
+    results = rebuilt(b, node, node.inputs, **{_ASYMMETRIC: False})
     b.note("inexact", f"hybrid {node.op[4:]} now quantizes its input symmetrically, so rounding differs")
     return results if _takes_its_types(b, results[0].node) else None
 
@@ -185,3 +186,23 @@ def fold_dequantize(node: Node, b: RuleBuilder) -> Value | None:
         return None
     _warn_of_growth(b, node.inputs[0])
     return real(b, node.output)
+
+
+@rule("dequantize-weights", "tfl.EMBEDDING_LOOKUP", quantized=True, priority=12)
+def dequantize_embedding(node: Node, b: RuleBuilder) -> Value | Sequence[Value] | None:
+    """Store hybrid and float16 weights as float32."""
+    return dequantize_weights.function(node, b) if is_hybrid(node) else None
+
+
+@rule("dequantize-weights", "tfl.DEQUANTIZE", quantized=True, phase=Phase.FUSE, priority=45)
+def dequantize_table(node: Node, b: RuleBuilder) -> Value | None:
+    """Store hybrid and float16 weights as float32."""
+    lookup = node.inputs[0].node
+    if lookup.op != "tf.GatherV2" or lookup.inputs[0].const is None or lookup.output.sole_user is not node:
+        return None
+    legalizer = Legalizer(b.context)
+    if legalizer.can_run(node) and legalizer.can_run(lookup):
+        return None
+    table, *indices = lookup.inputs
+    _warn_of_growth(b, table)
+    return b.op(lookup.op, b.const(dequantized(table.constant(), table.type.quant)), *indices, **lookup.attrs)

@@ -9,7 +9,7 @@ from tflite_dialect.making import State, bias_for, builtin, inputs_for, lstm, op
 import surgery
 from surgery import formats
 from surgery.formats.tflite.versions import written_version
-from surgery.testing import assert_repairs, build_model, f32, i8, one_op, op_counts, u8, weights
+from surgery.testing import assert_repairs, build_model, f32, i8, i32, one_op, op_counts, u8, weights
 
 MICRO = "tflite-micro"
 
@@ -271,3 +271,61 @@ def test_quantized_model_runs_in_float(target):
         return b.op("tfl.DEQUANTIZE", network(b, b.op("tfl.QUANTIZE", x, types=[SIGNED]), "int8"))
 
     assert_repairs(build_model([f32(1, 6, 6, 2)], body), "dequantize-model", target, absent=["tfl.QUANTIZE"])
+
+
+def test_integer_layer_keeps_small_weights_in_float():
+    def body(b, x):
+        x, taps = b.op("tfl.QUANTIZE", x, types=[i8(1, 64, scale=0.03)]), quantized(weights(40, 64), axis=0)
+        y = b.op("tfl.FULLY_CONNECTED", x, operand(b, taps), None, types=[i8(1, 40, scale=0.1, zero_point=3)])
+        return b.op("tfl.DEQUANTIZE", y)
+
+    assert "int8" in weight_types(assert_repairs(build_model([f32(1, 64)], body), "dequantize-model", "nnapi-1.2"))
+
+
+@pytest.mark.parametrize("narrow_range", [False, True])
+def test_fake_quant(narrow_range):
+    model = one_op("tf.FakeQuantWithMinMaxVars", f32(50), -0.7, 1.9, num_bits=5, narrow_range=narrow_range)
+    assert_repairs(model, "expand-fake-quant", MICRO)
+
+
+@pytest.mark.parametrize("op", ["MEAN", "SUM"])
+@pytest.mark.parametrize("axes", [[1, 2], [1]])
+def test_quantized_reduction_without_quantize(op, axes):
+    result = u8(*np.delete(BYTES.shape, axes).tolist(), scale=0.004 if op == "MEAN" else 0.05, zero_point=120)
+    assert_repairs(builtin(op, BYTES, axes, types=[result]), "reduce-by-convolving", "nnapi-1.0")
+
+
+@pytest.mark.parametrize("op", ["QUANTIZE", "RELU", "RELU6"])
+def test_rescaling_without_quantize(op, tmp_path):
+    model = builtin(op, u8(40, scale=0.07, zero_point=100), types=[u8(40, scale=0.05, zero_point=30)])
+    assert_repairs(model, "rescale-by-adding", only(tmp_path, "ADD"))
+
+
+@pytest.mark.parametrize(("target", "kept"), [("nnapi-1.0", "float32"), ("armnn", "int8")])
+@pytest.mark.parametrize("fused", [False, True])
+def test_quantized_embedding(target, kept, fused):
+    def body(b, rows):
+        table = operand(b, quantized(weights(300, 8)))
+        if fused:
+            return b.op("tfl.EMBEDDING_LOOKUP", rows, table, types=[f32(3, 8)])
+        return b.op("tfl.DEQUANTIZE", b.op("tfl.GATHER", table, rows))
+
+    assert weight_types(assert_repairs(build_model([i32(3)], body), [], target)) == {kept}
+
+
+def test_batching_pads_with_the_zero_point():
+    model = builtin("SPACE_TO_BATCH_ND", QIMAGE, [2, 3], [[1, 0], [1, 2]])
+    assert_repairs(model, "pad-before-batching", MICRO, tolerance=0)
+
+
+def test_fused_state_becomes_inputs_and_outputs():
+    model = lstm(f32(1, 1, 3), 1)
+    with pytest.raises(surgery.Refusal):
+        surgery.fix(model, target="nnapi-1.0")
+    assert len(surgery.fix(model, target="nnapi-1.0", passes="state-to-io", verify="require").state) == 2
+
+
+def test_float16_constants_stay_small_where_they_can():
+    half = (weights(80, 80).astype(np.float16), "float16")
+    model = build_model([f32(80, 80)], lambda b, x: b.op("tfl.MUL", x, b.op("tfl.DEQUANTIZE", operand(b, half))))
+    assert surgery.fix(model, target="tflite", verify="off").size_after < 1.1 * half[0].nbytes

@@ -59,7 +59,7 @@ def _is_plain(node: Node) -> bool:
 
 def _reads_stored_values(node: Node) -> bool:
     """Whether the hub op, which knows no result's parameters, gives just the results that the file declares."""
-    kept = node.inputs[0].type.quant if node.op == "tfl.TOPK_V2" else None
+    kept = node.inputs[0].type.quant if node.op in ("tfl.TOPK_V2", "tfl.UNIQUE") else None
     return not node.outputs or node.output.type.quant == kept
 
 

@@ -68,7 +68,9 @@ def computes(
     def describe(in_float: Definition) -> Definition:
         def definition(node: Node, b: Builder) -> list[Value]:
             note_float_arithmetic(b, node)
-            results = as_values(in_float(node.clone(real_operands(b, node)), b))
+            # A mere change of name must not unpack float16 constants. A layer's weights change their layout anyway.
+            twin = node.clone(real_operands(b, node)) if node.is_quantized or shapes else node
+            results = as_values(in_float(twin, b))
             results = [activate(b, value, node.attrs.get(ACTIVATION, "NONE")) for value in results]
             return [quantized_as(b, new, old.type) for new, old in zip(results, node.outputs)] or results
 

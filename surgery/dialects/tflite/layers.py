@@ -8,7 +8,16 @@ from typing import Any
 
 from ...errors import Decline
 from ...ir import Builder, Node, Shape, Value
-from ...ops.sizes import Size, broadcast_shapes, exact_quotient, given_shape, product, same_size, shape_of_rank
+from ...ops.sizes import (
+    Size,
+    broadcast_shapes,
+    exact_quotient,
+    given_shape,
+    product,
+    same_size,
+    shape_of_rank,
+    unknown_sizes,
+)
 from .describe import computes
 from .operands import optional
 from .rows import as_rows, with_last_size
@@ -16,6 +25,7 @@ from .table import FUSES
 
 _WINDOW = {"padding": "SAME", "stride_h": 1, "stride_w": 1, **FUSES}
 _CONVOLUTION = {**_WINDOW, "dilation_h_factor": 1, "dilation_w_factor": 1}
+_VOLUME = {**_CONVOLUTION, "stride_d": 1, "dilation_d_factor": 1}
 _POOL = {**_WINDOW, "filter_height": 1, "filter_width": 1}
 
 
@@ -76,15 +86,13 @@ def _conv_3d_shape(node: Node) -> list[Shape]:
     return [(*_windowed(node, weights[:3], _dilations(node, "dhw"), "dhw"), weights[4])]
 
 
-@computes(
-    "tfl.CONV_3D", "input filter bias", {**_CONVOLUTION, "stride_d": 1, "dilation_d_factor": 1}, shapes=_conv_3d_shape
-)
+@computes("tfl.CONV_3D", "input filter bias", _VOLUME, shapes=_conv_3d_shape)
 def _conv_3d(node: Node, b: Builder) -> Value:
     return _with_bias(b, b.op("tf.Conv3D", *node.inputs[:2], **_hub_window(node, "dhw")), optional(node, 2))
 
 
-def _transpose_conv_shape(node: Node) -> list[Shape]:
-    return [given_shape(node.inputs[0]) or (None,) * 4]
+def _transpose_conv_shape(node: Node) -> list[Shape | None]:
+    return [given_shape(node.inputs[0]) or unknown_sizes(node.inputs[2].rank)]
 
 
 @computes("tfl.TRANSPOSE_CONV", "output_shape:index filter input bias", _WINDOW, shapes=_transpose_conv_shape)
@@ -92,6 +100,12 @@ def _transpose_conv(node: Node, b: Builder) -> Value:
     sizes, weights, x = node.inputs[:3]
     weights = b.op("tf.Transpose", weights, [1, 2, 0, 3])
     return _with_bias(b, b.op("tf.Conv2DBackpropInput", sizes, weights, x, **_hub_window(node)), optional(node, 3))
+
+
+@computes("tfl.CONV_3D_TRANSPOSE", "output_shape:index filter input bias", _VOLUME, shapes=_transpose_conv_shape)
+def _conv_3d_transpose(node: Node, b: Builder) -> Value:
+    result = b.op("tf.Conv3DBackpropInputV2", *node.inputs[:3], **_hub_window(node, "dhw"))
+    return _with_bias(b, result, optional(node, 3))
 
 
 def _mediapipe_window(node: Node) -> tuple[str, list[int]]:

@@ -27,8 +27,8 @@ def channels_last(node: Node, b: Builder, build: Callable[[Node], Value | None],
     order = [0, *range(2, len(layout)), 1]
     operands = list(node.inputs)
     operands[image] = b.op("tf.Transpose", operands[image], order)
-    if image:
-        operands[0] = b.op("tf.GatherV2", operands[0], order, 0) if operands[0].shape == (4,) else operands[0]
+    if image and operands[0].shape == (len(order),):  # a transposed convolution is given its result's shape
+        operands[0] = b.op("tf.GatherV2", operands[0], order, 0)
     twin = node.clone(operands)
     twin.attrs.update({name: [node[name][axis] for axis in order] for name in _PER_AXIS if name in node.attrs})
     if node.get("explicit_paddings"):
@@ -129,6 +129,12 @@ def _transpose_conv(node: Node, b: Builder) -> Value:
     return b.op("tf.Slice", uncropped, paddings[:, 0].copy(), sizes)
 
 
+def _conv_3d_transpose(node: Node, b: Builder) -> Value:
+    sizes, weights, x = node.inputs
+    options = _window(node, "dhw", dilated=True)
+    return b.like(node, "tfl.CONV_3D_TRANSPOSE", b.cast(sizes, "int32"), weights, x, **options)[0]
+
+
 def _pool(node: Node, b: Builder) -> Value:
     height, width = _spatial(node, "ksize")
     if node.op == "tf.AvgPool":
@@ -162,6 +168,7 @@ LOWERINGS: dict[str, Lowering] = {
     "tf.DepthwiseConv2dNative": _in_any_layout(_depthwise),
     "tf.Conv3D": _in_any_layout(_conv_3d),
     "tf.Conv2DBackpropInput": _in_any_layout(_transpose_conv, image=2),
+    "tf.Conv3DBackpropInputV2": _in_any_layout(_conv_3d_transpose, image=2),
     "tf.MaxPool": _in_any_layout(_pool),
     "tf.AvgPool": _in_any_layout(_pool),
     "tf.MatMul": _matmul,

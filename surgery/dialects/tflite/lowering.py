@@ -13,6 +13,7 @@ from ...ir.opspec import parse_operands
 from ...ops.sizes import normalize_axes, normalize_axis
 from . import lower_layers
 from .lower_slices import int32, strided_slice
+from .operands import stored_alike
 from .table import ACTIVATION, BY_HUB, RESULT_COUNTS, Counterpart
 
 Results = Value | Sequence[Value] | None
@@ -75,7 +76,7 @@ def _bias_add(node: Node, b: Builder) -> Results:
 
 def _cast(node: Node, b: Builder) -> Results:
     (x,) = node.inputs
-    if x.type[::2] == node.output.type[::2]:
+    if stored_alike(x.type, node.output.type):
         return x
     if node["Truncate"] and node.output.dtype in ("float16", "bfloat16"):
         raise Decline("CAST rounds to half precision, and cannot truncate")
@@ -165,6 +166,11 @@ def _pad(node: Node, b: Builder) -> Results:
     return _usual(node, b)
 
 
+def _fake_quant(node: Node, b: Builder) -> Results:
+    """The runtime has the option narrow_range, but refuses it."""
+    return None if node["narrow_range"] else _usual(node, b)
+
+
 def _softmax(node: Node, b: Builder) -> Results:
     return b.like(node, "tfl.SOFTMAX", *node.inputs, beta=1.0)
 
@@ -196,6 +202,7 @@ _SPECIAL: dict[str, Callable[[Node, Builder], Results]] = {
     "tf.BiasAdd": _bias_add,
     "tf.Cast": _cast,
     "tf.ConcatV2": _concat,
+    "tf.FakeQuantWithMinMaxArgs": _fake_quant,
     "tf.GatherV2": _gather,
     "tf.Identity": lambda node, b: node.inputs[0],
     "tf.OneHot": _one_hot,

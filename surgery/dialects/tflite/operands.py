@@ -14,6 +14,7 @@ from ...rewrite import RuleBuilder
 from ...rewrite.context import NoteKind
 
 SPARSE = "tfl.SPARSE_CONSTANT"
+_OPAQUE = "tfl.OPAQUE_TENSOR"
 
 # The position of the input, the weights and the bias among a layer's operands.
 LAYERS = {
@@ -124,6 +125,8 @@ def bias_quant(x: Value, weights: Value) -> Quant:
 
 def real_operands(b: Builder, node: Node) -> list[Value]:
     """A node's operands as its kernel understands them, in float."""
+    if any(value.node.op == _OPAQUE for value in node.data_inputs()):
+        raise Decline("its weights are quantized in blocks, or stored outside the file")
     operands = list(node.inputs)
     if is_hybrid(node):
         operands = [hybrid_weights(b, value) for value in operands]
@@ -136,8 +139,13 @@ def real_operands(b: Builder, node: Node) -> list[Value]:
     return [real(b, value) if old in data else value for old, value in zip(node.inputs, operands)]
 
 
+def stored_alike(first: Type, second: Type) -> bool:
+    """Whether equal stored elements mean the same in both types."""
+    return (first.dtype, first.quant) == (second.dtype, second.quant)
+
+
 def quantized_as(b: Builder, value: Value, wanted: Type) -> Value:
     """A float or quantized value in the element type and with the parameters of `wanted`, if that is quantized."""
-    if wanted.quant is None or wanted.dtype in FLOATS or value.type[::2] == wanted[::2]:
+    if wanted.quant is None or wanted.dtype in FLOATS or stored_alike(value.type, wanted):
         return value
     return b.emit("tfl.QUANTIZE", value, types=[wanted.with_shape(value.shape)])[0]

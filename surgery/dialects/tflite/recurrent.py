@@ -98,7 +98,8 @@ def _run(
     node: Node, b: Builder, directions: Sequence[_Direction], start: Callable[[int, Value, int], Value], loops: bool
 ) -> tuple[list[Value], dict[int, Value]]:
     """The results, and the final state by operand. `start(position, batch, width)` gives the initial state."""
-    outputs, final = [], {}
+    outputs: list[Value] = []
+    final: dict[int, Value] = {}
     for backward, ((cell, x), positions) in enumerate(zip(directions, STATE_OPERANDS[node.op])):
         xs = _time_first(node, b, x) if is_sequence(node) else x
         batch = size_of(b, xs, int(is_sequence(node)))

@@ -42,6 +42,7 @@ def _rows(
 ACTIVATION = "fused_activation_function"
 FUSES = {ACTIVATION: "NONE"}
 _RESIZE = {"align_corners": False, "half_pixel_centers": False}
+_FAKE_QUANT = {"min": 0.0, "max": 0.0, "num_bits": 0, "narrow_range": False}
 _LRN = {"radius": 0, "bias": 0.0, "alpha": 0.0, "beta": 0.0}
 
 # fmt: off
@@ -83,6 +84,9 @@ COUNTERPARTS = [
     *_rows(Kind.COMPUTES, "x", MATRIX_DIAG="MatrixDiag"),
     *_rows(Kind.COMPUTES, "input diagonal", MATRIX_SET_DIAG="MatrixSetDiag"),
     *_rows(Kind.COMPUTES, "condition:condition", WHERE="Where"),
+    *_rows(Kind.COMPUTES, "indices shape values default", {"validate_indices": False}, SPARSE_TO_DENSE="SparseToDense"),
+    *_rows(Kind.ELEMENTWISE, "x", _FAKE_QUANT, FAKE_QUANT="FakeQuantWithMinMaxArgs"),
+    *_rows(Kind.INSPECTS, "x", {"idx_out_type": "int32"}, {"idx_out_type": "out_idx"}, UNIQUE="Unique"),
     *_rows(Kind.COMPUTES, "x", ZEROS_LIKE="ZerosLike"),
     *_rows(Kind.INSPECTS, "x", CAST="Cast", BITCAST="Bitcast", RANK="Rank"),
     *_rows(Kind.INSPECTS, "input", {"out_type": "int32"}, SHAPE="Shape"),
