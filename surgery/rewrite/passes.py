@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
+from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -63,7 +64,11 @@ class Rule(Pass):
     undoes: str
 
     def matches(self, op: str) -> bool:
-        return any(op == own or (own.endswith("*") and op.startswith(own[:-1])) for own in self.ops)
+        return op in self.ops or op.startswith(self._prefixes)
+
+    @cached_property
+    def _prefixes(self) -> tuple[str, ...]:
+        return tuple(own[:-1] for own in self.ops if own.endswith("*"))
 
 
 @dataclass(frozen=True, eq=False)
