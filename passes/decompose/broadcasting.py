@@ -8,6 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
+from surgery.errors import Decline
 from surgery.ir import Node, Shape, Value
 from surgery.ir.inference import FREE_GROWTH
 from surgery.ops.sizes import product
@@ -99,6 +100,8 @@ def expand_broadcast_args(node: Node, b: RuleBuilder) -> Value:
 def fill_to_broadcast(node: Node, b: RuleBuilder) -> Value | None:
     """Fill by broadcasting the value."""
     sizes, value = node.inputs
+    if (node.output.type.nbytes or 0) > b.context.limits.folded_bytes:
+        raise Decline("broadcasting would only spell the same tensor out on every run")
     return b.op("tf.BroadcastTo", value, sizes)
 
 
