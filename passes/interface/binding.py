@@ -10,8 +10,9 @@ from surgery.ir import Graph, Model, Value
 from surgery.rewrite import Context, Phase, graph_pass
 
 from ..control.functions import inline_functions
+from ..training.editing import forget_input
 from ..training.handles import share_predicates
-from .cutting import cut_at, drop_unreachable, drop_unused_inputs, feed_piped_defaults
+from .cutting import cut_at, drop_unreachable, feed_piped_defaults
 from .names import Names
 from .outputs import likely_outputs
 from .shapes import fix_batch, forget_declared_shapes, give_shape
@@ -24,6 +25,8 @@ _LISTED_CANDIDATES = 12
 def bind_interface(model: Model, context: Context) -> None:
     """Keep one signature, choose the outputs, cut at --inputs and --outputs, and drop what is left unreachable."""
     bindings = context.bindings
+    if model.found_checkpoint:
+        context.assume(f"--checkpoint {model.found_checkpoint}, which lies beside the model")
     _choose_graphs(model, context)
     named = [*bindings.inputs, *bindings.outputs, *bindings.values]
     if model.format == "pb" and model.functions and not all(map(Names(model, model.graph).find, named)):
@@ -42,8 +45,8 @@ def bind_interface(model: Model, context: Context) -> None:
         if model.format == "pb":
             revive_frozen_state(model, graph)
         if is_cut or model.format == "pb":
-            _check_named_inputs(model, graph, context)
-            drop_unused_inputs(model, graph, _named_inputs(context))
+            _check_cuts(graph)
+            _drop_unused_inputs(model, graph, context, is_news=bool(model.signatures) and not is_cut)
         if context.target.static_shapes:
             fix_batch(graph, context)
     if is_cut:
@@ -54,13 +57,19 @@ def bind_interface(model: Model, context: Context) -> None:
 def drop_unused(model: Model, context: Context) -> None:
     """Remove the nodes that no output needs, and the placeholders that only training read."""
     for graph in model.graphs if model.format == "pb" else ():
-        for node in drop_unused_inputs(model, graph, _named_inputs(context)):
-            context.assume(f"'{node.name}' is no longer an input, since no output depends on it")
-            context.record([node])
+        _drop_unused_inputs(model, graph, context, is_news=True)
 
 
-def _named_inputs(context: Context) -> list[str]:
-    return [name.removesuffix(":0") for name in context.bindings.inputs] + list(context.bindings.inputs)
+def _drop_unused_inputs(model: Model, graph: Graph, context: Context, is_news: bool) -> None:
+    """Those that the user named stay."""
+    named = {spelling for name in context.bindings.inputs for spelling in (name, name.removesuffix(":0"))}
+    for value in list(graph.inputs):
+        if not (graph.successors(value.node) or value.is_output or value.label in named):
+            forget_input(model, graph, value)
+            graph.discard([value.node])
+            context.record([value.node], name="drop-unused")
+            if is_news:
+                context.assume(f"'{value.label}' is no longer an input, since no output depends on it")
 
 
 def _choose_graphs(model: Model, context: Context) -> None:
@@ -152,7 +161,7 @@ def _set_values(model: Model, context: Context) -> None:
             set_tensor(model, value, name, given, context)
 
 
-def _check_named_inputs(model: Model, graph: Graph, context: Context) -> None:
+def _check_cuts(graph: Graph) -> None:
     for value in graph.inputs:
         if value.node.source[0] != "input" and not (graph.successors(value.node) or value.is_output):
             raise UsageError(

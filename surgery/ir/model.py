@@ -46,6 +46,7 @@ class Model:
     producer: str = ""
     file_size: int = 0
     origin: Any = None
+    found_checkpoint: str = ""  # the name of a checkpoint that was read although nobody named it
 
     @property
     def graph(self) -> Graph:

@@ -79,7 +79,7 @@ def test_any_part_stands_for_the_checkpoint(folder, part):
 
 def test_of_several_checkpoints_none_is_guessed(folder):
     (folder / "checkpoint").unlink()
-    assert_restored(formats.load(folder / "graph.pb"))
+    assert formats.load(folder / "graph.pb").found_checkpoint == "model.ckpt"
     shutil.copy(folder / "model.ckpt.index", folder / "other.index")
     assert not formats.load(folder / "graph.pb").variables
     with pytest.raises(UsageError, match="several checkpoints"):
@@ -156,6 +156,14 @@ def test_a_tf2_saved_model_has_a_graph_for_each_signature(exported, part):
     assert [[value.label for value in graph.inputs] for graph in model.graphs] == [["x"], ["a", "b"]]
     assert [graph.output_names for graph in model.graphs] == [["sum"], ["scaled"]]
     assert [captured(model, graph) for graph in model.graphs] == [[3, [5, 7]], [2]]
+
+
+def test_without_signatures_the_saved_functions_are_the_entry_points(tmp_path):
+    tf.saved_model.save(Twins(), str(tmp_path), {})
+    model = formats.load(tmp_path)
+    assert [signature.key for signature in model.signatures] == ["other", "serve"]
+    assert [(value.label, value.shape) for value in model.graphs[1].inputs] == [("x", (None, 2))]
+    assert [captured(model, graph) for graph in model.graphs] == [[2], [3, [5, 7]]]
 
 
 def test_a_saved_model_as_text_or_in_an_archive(exported, tmp_path):

@@ -7,8 +7,9 @@ from files.graph_defs import X, dense, encoded, from_text, nodes, traced, v1, wi
 from tensorflow.core.framework import types_pb2
 from tensorflow.python.framework import function, op_def_registry
 
+import surgery
 from surgery import formats
-from surgery.errors import LimitError, ModelError
+from surgery.errors import LimitError, ModelError, Refusal
 from surgery.formats.tensorflow import decode_node, encode_node, is_stateful, op_signature
 from surgery.formats.tensorflow.dtypes import ENUM_NAMES
 from surgery.ir import Node, Type, stored_bytes
@@ -74,6 +75,12 @@ def test_a_repeated_value_is_never_spelt_out():
     assert written(model).node[0].attr["value"].tensor.float_val == [2]
     with pytest.raises(LimitError, match=r"'c'.*--max-folded-bytes"):
         value_of(constant(f"{HUGE} float_val: [1, 2]"))
+
+
+def test_a_huge_fill_is_not_left_for_the_runtime_to_spell_out():
+    graph_def = traced(lambda: v1.placeholder(tf.float32, (1, 100000)) + tf.fill([100000, 100000], 2.0, "wide"))
+    with pytest.raises(Refusal, match=r"wide.*--max-folded-bytes"):
+        surgery.fix(graph_def, target="nnapi-1.0", verify="off")
 
 
 def test_large_weights_are_views_of_the_file(tmp_path):

@@ -11,6 +11,7 @@ from ...limits import Limits
 from .. import wire
 from ..sniffing import Kind, text_head
 from .checkpoints import Checkpoint
+from .objects import apply_saved_functions
 from .reader import damage_named, read_graph_def
 from .restoring import checkpoint_beside, given_checkpoint, restore, variable_nodes
 from .saved_model import apply_signatures
@@ -49,8 +50,12 @@ def read(
             _restore(model, weights, restore_op, is_given=checkpoint is not None)
             if model.variables and not is_saved_model:
                 model.container += f" with checkpoint {weights.prefix.name}"
+                model.found_checkpoint = "" if checkpoint else weights.prefix.name
     if is_saved_model:
         apply_signatures(model, meta.signature_def, is_tf2)
+        if not model.signatures:
+            with damage_named(label):
+                apply_saved_functions(model, meta.object_graph_def, weights)
     return model
 
 

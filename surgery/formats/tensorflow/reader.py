@@ -16,6 +16,7 @@ from .dtypes import dtype_of
 from .nodes import NodeDecoder
 from .schema import parse
 from .signatures import OpSignature, from_op_def
+from .tensors import decode_shape
 
 NODE, LIBRARY, VERSIONS = 1, 2, 4  # the fields of a GraphDef
 FUNCTION = 1  # of its library
@@ -205,7 +206,17 @@ def _read_function(data: memoryview, decoder: NodeDecoder) -> Graph:
     function = parse("FunctionDef", rest)
     signature = function.signature
     graph = Graph(signature.name)
-    arguments = {item.name: graph.add_input(item.name, Type(dtype_of(item.type))) for item in signature.input_arg}
+    shapes = {
+        entry.key: decode_shape(shape)
+        for entry in function.arg_attr
+        for attr in entry.value.attr
+        if attr.key == "_output_shapes"
+        for shape in attr.value.list.shape
+    }
+    arguments = {
+        item.name: graph.add_input(item.name, Type(dtype_of(item.type), shapes.get(position)))
+        for position, item in enumerate(signature.input_arg)
+    }
     nodes = _add_nodes(graph, encoded, decoder)
     scope = _FunctionScope(arguments, nodes)
     _connect(graph, _with_arguments(nodes, arguments), scope.resolve)

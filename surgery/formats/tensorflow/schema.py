@@ -33,7 +33,9 @@ _MESSAGES = {
     "Variant": "type_name=1:string metadata=2:bytes tensors=3:*Tensor",
     "Library": "function=1:*FunctionDef gradient=2:*Unread registered_gradients=3:*Unread",
     "FunctionDef": """signature=1:OpDef node_def=3:*NodeDef ret=4:*Pair attr=5:*Attr control_ret=6:*Pair
-        arg_attr=7:*Unread resource_arg_unique_id=8:*Unread""",
+        arg_attr=7:*ArgumentEntry resource_arg_unique_id=8:*Unread""",
+    "ArgumentEntry": "key=1:uint32 value=2:ArgumentAttrs",
+    "ArgumentAttrs": "attr=1:*Attr",
     "Pair": "key=1:string value=2:string",
     "OpList": "op=1:*OpDef",
     "OpDef": """name=1:string input_arg=2:*Argument output_arg=3:*Argument attr=4:*AttrDef summary=5:string
@@ -46,7 +48,7 @@ _MESSAGES = {
     "Deprecation": "version=1:int32 explanation=2:string",
     "SavedModel": "saved_model_schema_version=1:int64 meta_graphs=2:*MetaGraphDef",
     "MetaGraphDef": """meta_info_def=1:MetaInfo graph_def=2:GraphDef saver_def=3:Saver signature_def=5:*SignatureEntry
-        object_graph_def=7:Unread""",
+        object_graph_def=7:SavedObjects""",
     "MetaInfo": "stripped_op_list=2:OpList tags=4:*string tensorflow_version=5:string",
     "Saver": "restore_op_name=3:string",
     "SignatureEntry": "key=1:string value=2:SignatureDef",
@@ -56,6 +58,16 @@ _MESSAGES = {
         composite_tensor=5:Composite""",
     "Sparse": "values_tensor_name=1:string indices_tensor_name=2:string dense_shape_tensor_name=3:string",
     "Composite": "type_spec=1:Unread components=2:*TensorInfo",
+    "SavedObjects": "nodes=1:*SavedObject concrete_functions=2:*TraceEntry",
+    "SavedObject": "children=1:*Child function=6:SavedFunction constant=9:SavedConstant",
+    "Child": "node_id=1:int32 local_name=2:string",
+    "SavedFunction": "concrete_functions=1:*string function_spec=2:Unread",
+    "SavedConstant": "operation=1:string",
+    "TraceEntry": "key=1:string value=2:Trace",
+    "Trace": "bound_inputs=2:*int32",
+    "TrackedObjects": "nodes=1:*TrackedObject",
+    "TrackedObject": "attributes=2:*TrackedTensor",
+    "TrackedTensor": "name=1:string checkpoint_key=3:string",
     "BundleHeader": "num_shards=1:int32 endianness=2:int32",
     "BundleEntry": """dtype=1:DataType shape=2:Shape shard_id=3:int32 offset=4:int64 size=5:int64 crc32c=6:fixed32
         slices=7:*Slice""",

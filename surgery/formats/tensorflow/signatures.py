@@ -1,4 +1,4 @@
-"""What each TensorFlow op takes and gives, from signatures.tsv, which scripts/generate_signatures.py writes.
+"""What each TensorFlow op takes and gives, from signatures.tsv, which tools/generate_signatures.py writes.
 
 A row holds an op's name, inputs, outputs and traits, then one attribute a column:
 

@@ -12,7 +12,7 @@ from .schema import message
 
 # Messages that the schema lists only in part. Anywhere else an unknown field is a typing mistake, and skipping it
 # would silently change the graph.
-_OPEN = {"Unread", "MetaGraphDef", "MetaInfo", "Saver", "SignatureDef", "Variant"}
+_OPEN = {"Unread", "MetaGraphDef", "MetaInfo", "Saver", "SignatureDef", "SavedObject", "Trace"}
 
 
 class _Parser(text_format._Parser):

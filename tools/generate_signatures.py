@@ -1,6 +1,6 @@
 """Writes surgery/formats/tensorflow/signatures.tsv from the op registries of two TensorFlow releases.
 
-    python scripts/generate_signatures.py OLD_PYTHON
+    python tools/generate_signatures.py OLD_PYTHON
 
 This interpreter has the current TensorFlow, and OLD_PYTHON has 1.5, the oldest release that written graphs load in.
 """
@@ -66,7 +66,7 @@ def main() -> None:
         sys.exit(__doc__)
     (version, current), (old_version, old) = registry(sys.executable), registry(sys.argv[1])
     rows = [row(op, signature) for op, signature in sorted(merged(current, old).items())]
-    heading = f"# Written by scripts/generate_signatures.py from TensorFlow {version} and {old_version} (Apache-2.0)."
+    heading = f"# Written by tools/generate_signatures.py from TensorFlow {version} and {old_version} (Apache-2.0)."
     TABLE.write_text("\n".join([heading, *rows, ""]), "utf-8")
 
 
