@@ -2,7 +2,17 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import algebra, constants, duplicates, onnx_batch_norm, onnx_raising, onnx_sizes, rows, transposes
+from . import (
+    algebra,
+    constants,
+    duplicates,
+    onnx_activations,
+    onnx_batch_norm,
+    onnx_raising,
+    onnx_sizes,
+    rows,
+    transposes,
+)
 
 PASSES: list[Pass] = passes_in(
     constants,
@@ -12,5 +22,6 @@ PASSES: list[Pass] = passes_in(
     onnx_raising,
     onnx_sizes,
     onnx_batch_norm,
+    onnx_activations,
     transposes,
 )

@@ -9,6 +9,8 @@ from ..dialects.onnx import FUNCTION, OPSET, domain_and_type
 from ..ir import Node
 from .checks import check
 
+_FUNCTION_TRAITS = ("has_function", "has_context_dependent_function")
+
 
 @cache
 def _kernel_versions() -> dict[tuple[str, str], list[range]]:
@@ -29,7 +31,7 @@ def onnx_runtime_kernel(node: Node) -> bool:
     from ..dialects.onnx.reference import find_schema
 
     schema = find_schema(node.op, node[OPSET])
-    if schema and (schema.has_function or schema.has_context_dependent_function or schema.name == "Constant"):
+    if schema and (schema.name == "Constant" or any(getattr(schema, trait) for trait in _FUNCTION_TRAITS)):
         return False
     versions = _kernel_versions().get(domain_and_type(node.op), [])
     return not any(schema is None or schema.since_version in run for run in versions)

@@ -98,6 +98,7 @@ MOVEMENT = [
     case("Slice", X, starts=[1, -3], ends=[END, -1], axes=[0, 2], opset=9),
     *(case("Slice", x, [-1, 9], [-END, 0], [1, 2], [-1, -2]) for x in (X, ANY)),
     case("Slice", X, [3], [1], [2]),
+    case("Slice", ANY, [-9], [END], [1], [-1]),
     case("Slice", X, Fed([1]), Fed([END]), [2]),
     case("Gather", X, np.array(-1), axis=1),
     case("Gather", ANY, Fed([[0, -1], [2, -3]]), axis=1),
@@ -151,7 +152,7 @@ LAYERS = [
         for amount in ([f32(1, 1, 2, 3)], [f32(1, 1, 0.6, 1.7)], [None, [2, 4, 10, 5]])
     ),
     *(case("Resize", ANY_IMAGE, None, f32(1, 1, 2, 3), mode=mode) for mode in ("nearest", "linear")),
-    case("Resize", X, None, f32(1, 1, 2.5), mode="linear"),
+    *(case("Resize", X, None, f32(1, 1, scale), mode="linear") for scale in (1.1, 2.5)),
     case("Resize", IMAGE, None, f32(1, 1, 0.5, 0.4), mode="linear", antialias=1, opset=18),
     case("Resize", IMAGE, f32(1, 1, 0.6, 0.4), opset=10),
     case("Upsample", ANY_IMAGE, f32(1, 1, 2, 2), opset=9),

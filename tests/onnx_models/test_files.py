@@ -145,6 +145,18 @@ def test_damage_is_named():
             surgery.load(model)
 
 
+def test_names_must_be_text():
+    with pytest.raises(ModelError, match="is not text"):
+        surgery.load(dense().SerializeToString().replace(b"MatMul", b"Mat\xfful"))
+
+
+def test_ops_that_the_runtime_lacks_block_the_target_but_not_named_passes():
+    model = parsed("g (float[2] x) => (float[2] y) { same = Identity(x) \n y = local.Mine(same) }")
+    with pytest.raises(surgery.SurgeryError, match="Mine has no kernel"):
+        fixed(model)
+    assert op_types(fixed(model, passes="fold-bn")) == {"Mine": 1}
+
+
 def test_missing_extra_gives_the_install_command(monkeypatch):
     data = dense().SerializeToString()
     monkeypatch.setitem(sys.modules, "onnx", None)

@@ -27,7 +27,8 @@ g (float[{sizes}] x) => (float[?, 5] y) {{
   gated = Mul(b, gate)
   both = Concat<axis = 1>(gated, right)
   sum = Add(both, active)
-  small = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(sum)
+  swished = HardSwish(sum)
+  small = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(swished)
   large = Resize(small, , twice)
   shares = Softmax<axis = 1>(large)
   cropped = Slice(shares, one, five, two)
@@ -66,8 +67,22 @@ def test_only_the_input_is_transposed(sizes):
 def test_network_runs_as_tflite_with_its_own_layout(target, runtime):
     original, inputs = network("1, 3, 6, 8"), [noise(1, 3, 6, 8)]
     repaired = surgery.fix(original, target=target, verify="off")
-    assert repaired.ops_after["TRANSPOSE"] == 1
+    assert [repaired.ops_after[op] for op in ("TRANSPOSE", "PRELU", "HARD_SWISH")] == [1, 1, 1]
     assert_close(run_in(runtime, repaired.to_bytes(), inputs), run_in("onnxruntime", original, inputs))
+
+
+def test_channel_shuffle_needs_no_transpose():
+    text = """g (float[n, 6, 3, 3] x) => (float[n, 2] y) {
+      a = Conv(x, first)
+      groups = Reshape(a, apart)
+      swapped = Transpose<perm = [0, 2, 1, 3, 4]>(groups)
+      shuffled = Reshape(swapped, together)
+      b = Conv<group = 2>(shuffled, second)
+      y = Flatten(b)
+    }"""
+    weights = {"first": noise(6, 6, 1, 1), "second": noise(2, 3, 3, 3)}
+    model = parsed(text, apart=[-1, 2, 3, 3, 3], together=[-1, 6, 3, 3], **weights)
+    assert copying_transposes(assert_raises_exactly(model, [noise(2, 6, 3, 3)])) == 1
 
 
 def test_arithmetic_on_sizes_is_int32():
@@ -121,7 +136,7 @@ def random_graph(seed):
 
 def copying_transposes(model):
     nodes = [node for node in model.walk() if node.op == "tf.Transpose"]
-    orders = [[axis for axis in node["perm"] if node.inputs[0].shape[axis] > 1] for node in nodes]
+    orders = [[axis for axis in node["perm"] if node.inputs[0].shape[axis] != 1] for node in nodes]
     return sum(order != sorted(order) for order in orders)
 
 

@@ -21,7 +21,6 @@ from . import (  # noqa: F401
     shapes,
 )  # fmt: skip
 from .declare import DEFINED
-from .names import op_name
 from .reference import reference_types, reference_values
 
 # Runtimes recognise quantized layers by the ops around each of them, so those are neither folded nor merged.
@@ -37,6 +36,6 @@ def _evaluate(node: Node, *arrays: Array | None) -> list[Array]:
     return reference_values(node, arrays)
 
 
-for _name, _op_type in {op_name(schema.domain, schema.name): schema.name for schema in defs.get_all_schemas()}.items():
-    if _name not in DEFINED:
-        register(OpSpec(_name, infer=_infer, kernel=_evaluate, pure=_op_type not in (*_KEPT, *_RANDOM)))
+for _op_type in {schema.name for schema in defs.get_all_schemas() if not schema.domain}:
+    if f"onnx.{_op_type}" not in DEFINED:
+        register(OpSpec(f"onnx.{_op_type}", infer=_infer, kernel=_evaluate, pure=_op_type not in (*_KEPT, *_RANDOM)))

@@ -27,14 +27,19 @@ from .declare import define
 
 
 def _run(start: int, stop: int, step: int, size: int | None) -> slice:
-    """ONNX's bounds as Python's. They differ for a backward start before the first element, which ONNX takes."""
-    if step < 0 and stop >= INT32.max:
-        stop = -INT32.max  # ONNX Runtime reads the largest integer as "to the end" in either direction
+    """The plainest Python slice for these bounds."""
     if size is not None:
-        taken = range(size)[max(start, -size) : stop : step]
+        taken = range(size)[start:stop:step]
         start, stop = (taken.start, taken.stop if taken.stop >= 0 else -INT32.max) if taken else (0, 0)
         stop = INT32.max if stop == size else stop
     return slice(start, None if stop == (INT32.max if step > 0 else -INT32.max) else stop, step)
+
+
+def _backward_bounds(b: Builder, start: Value, stop: Value, size: Value) -> tuple[Value, Value]:
+    """Unlike Python, ONNX Runtime starts no earlier than the first element, and reads the largest stop as the end."""
+    if start.const is None or start.const < -1:
+        start = b.op("tf.Maximum", start, b.op("tf.Sub", 0, size))
+    return start, b.const(-INT32.max) if stop.const == INT32.max else stop
 
 
 def _bound(b: Builder, bounds: Value, position: int) -> Value:
@@ -59,6 +64,8 @@ def _slice(node: Node, b: Builder) -> Value:
     whole = (1 << rank) - 1
     for position, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         start, stop = _bound(b, starts, position), _bound(b, ends, position)
+        if step < 0:
+            start, stop = _backward_bounds(b, start, stop, size_of(b, x, axis))
         if start.const is not None and stop.const is not None:
             runs[axis] = _run(start.const.item(), stop.const.item(), step, (x.shape or ())[axis])
         else:

@@ -45,7 +45,7 @@ class _Loop(NamedTuple):
         return any(value and (value.const is None or not value.const.all()) for value in tested)
 
     @property
-    def count(self) -> int | None:
+    def iterations(self) -> int | None:
         is_known = self.trips and self.trips.const is not None and not self.may_stop_early
         return max(self.trips.constant().item(), 0) if self.trips and is_known else None
 
@@ -60,7 +60,10 @@ def _infer(node: Node) -> list[Type]:
         if widened == types:
             return [
                 *types,
-                *(t.with_shape(None if t.shape is None else (loop.count, *t.shape)) for t in leaving[len(types) :]),
+                *(
+                    t.with_shape(None if t.shape is None else (loop.iterations, *t.shape))
+                    for t in leaving[len(types) :]
+                ),
             ]
         types = widened
 

@@ -64,7 +64,7 @@ def _max_pool(node: Node, b: Builder) -> Value:
 def _ones_like_one_channel(b: Builder, image: Value) -> Value:
     sizes = (image.shape or ())[1:-1]
     if None not in sizes:
-        return b.const(np.ones((1, *sizes, 1)), image.dtype)  # type: ignore[arg-type]
+        return b.const(np.ones((1, *sizes, 1)), image.dtype)
     return b.op("tf.OnesLike", sliced(b, image, {0: slice(0, 1), image.static_rank() - 1: slice(0, 1)}))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...errors import Decline
 from ...ir import Builder, Node, Value
+from ...ops.sizes import same_shape
 from .activations import ACTIVATIONS
 from .building import as_index, clamped, element, joined, size_of, split, stored_at, transposed, zeros
 from .declare import define
@@ -22,7 +23,7 @@ Step = Callable[..., Sequence[Value]]
 
 
 class _Direction(NamedTuple):
-    """One direction's share of the operands. `bias` is added to the projected inputs; the rest is up to the step."""
+    """One direction's share of the operands."""
 
     node: Node
     position: int
@@ -43,6 +44,8 @@ class _Direction(NamedTuple):
 
 
 class _Cell(NamedTuple):
+    """`bias` is added to the projected inputs, and `parameters` are handed to each step."""
+
     bias: Value
     parameters: Sequence[Value]
     step: Step
@@ -168,6 +171,7 @@ def _define_layer(op_type: str, make_cell: Callable[..., _Cell], state_names: Se
             inputs = b.op("tf.Add", times_matrix(b, x, element(b, weights, position), transpose=True), cell.bias)
             initial = [node.operand(name) for name in state_names]
             states = [element(b, state, position, batch_first) if state else blank for state in initial]
+            same_shape(blank.shape, *(state.shape for state in states))
             outputs, *states = _scan(b, cell, inputs, states, lengths, backward)
             if lengths is not None:
                 states = [b.op("tf.SelectV2", b.op("tf.Greater", lengths, 0), state, 0) for state in states]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ _HUB_SETTINGS: dict[tuple[str, str], dict[str, bool]] = {
     ("tf_half_pixel_for_nn", "floor"): _CENTRES,
     ("align_corners", "round_prefer_ceil"): _CORNERS,
 }
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
     "round_prefer_floor": lambda place: np.ceil(place - _HALF),
@@ -122,7 +122,7 @@ def _samples_alike(stretch: _Stretch, coordinates: str, rounding: str, own_coord
         ratio = stretch.new.constant() / stretch.old.constant()
         places = own.places(own_coordinates)[1:].astype(np.float64)
         tied = _ROUNDINGS[own_rounding](places - 1e-3) != _ROUNDINGS[own_rounding](places + 1e-3)
-        if tied.any() and (own_coordinates == "align_corners" or not np.log2(ratio).is_integer()):
+        if tied.any() and (own_coordinates == "align_corners" or not float(np.log2(ratio)).is_integer()):
             return False
     return np.allclose(stretch.samples(coordinates, rounding), own.samples(own_coordinates, own_rounding), 0, 1e-6)
 
@@ -166,10 +166,12 @@ def _mixed(b: Builder, x: Value, axis: int, positions: Array, weights: Array) ->
 
 def _resized(node: Node, b: Builder, stretches: Sequence[_Stretch], coordinates: str, rounding: str) -> Value:
     x, mode = node.inputs[0], node["mode"]
+    if all(stretch.is_fixed and stretch.old.const == stretch.new.const for stretch in stretches):
+        return x  # ONNX Runtime copies then, whatever the scales
     if mode != "nearest" and x.dtype not in FLOATS:
         raise Decline("runtimes round differently when they interpolate integers")
     rounding = rounding if mode == "nearest" else ""
-    if stretches and mode != "cubic" and not node.get("antialias") and x.dtype != "float64":
+    if mode != "cubic" and not node.get("antialias") and x.dtype != "float64":
         settings = _hub_settings(b, stretches, coordinates, rounding)
         op = "tf.ResizeNearestNeighbor" if rounding else "tf.ResizeBilinear"
         if settings is not None and (image := _as_image(b, x, stretches, op, settings)):

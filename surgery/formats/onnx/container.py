@@ -44,6 +44,18 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
+def check_names(model: ModelProto) -> None:
+    """Protobuf hands out text that is not UTF-8 as bytes."""
+    nodes = list(all_nodes(model))
+    graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
+    named = [*nodes, *graphs, *model.functions, *(attribute for node in nodes for attribute in node.attribute)]
+    named += [item for graph in graphs for item in (*graph.input, *graph.output, *graph.initializer)]
+    texts = [item.name for item in named] + [item.domain for item in (*nodes, *model.functions, *model.opset_import)]
+    texts += [text for node in nodes for text in (node.op_type, *node.input, *node.output)]
+    if damaged := next((text for text in texts if isinstance(text, bytes)), None):
+        raise ModelError(f"the ONNX model is damaged: the name {damaged[:60]!r} is not text")
+
+
 def load_external_data(model: ModelProto, folder: Path | None) -> None:
     graphs, tensors = [model.graph], []
     for node in all_nodes(model):

@@ -106,7 +106,7 @@ class _Exporter:
 
 def _extracted(nodes: Sequence[Node], results: Sequence[Value]) -> tuple[Graph, dict[str, Value]]:
     """A graph of `nodes` alone, and by name the outer value behind each of its inputs."""
-    flat, inside, entering = Graph(), dict[Value, Value](), {}
+    flat, inside, entering = Graph(), dict[Value, Value](), dict[str, Value]()
     for node in nodes:
         for value in (value for value in node.inputs if value not in inside):
             if value.const is not None:

@@ -27,7 +27,7 @@ from ...errors import LimitError, ModelError
 from ...ir import NONE, UNKNOWN, Array, Graph, Model, Node, Type, Value, constant_node, infer_graph
 from ...ir.inference import MALFORMED
 from ...limits import Limits
-from .container import load_external_data, subgraphs
+from .container import check_names, load_external_data, subgraphs
 from .origins import ModelOrigin, NodeOrigin, outline
 
 _LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
@@ -37,6 +37,7 @@ def read_model(proto: ModelProto, folder: Path | None, limits: Limits) -> Model:
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
         missing = "opset" if proto.HasField("graph") else "graph"
         raise ModelError(f"the ONNX model has no {missing}: it is truncated, or was never complete")
+    check_names(proto)
     load_external_data(proto, folder)
     graph = read_graph(proto, limits)
     infer_graph(graph)
