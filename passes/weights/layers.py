@@ -75,6 +75,8 @@ def as_layer(node: Node) -> Layer | None:
     weights = node.inputs[WEIGHTS]
     if weights.const is None or weights.rank != rank or weights.dtype not in ("float32", "float64"):
         return None
+    if node.output.dtype != weights.dtype:
+        return None
     if node.is_quantized or node.attrs.get("fused_activation_function", "NONE") != "NONE":
         return None
     if bias_slot is not None and (bias_slot >= len(node.inputs) or node.inputs[bias_slot].is_absent):

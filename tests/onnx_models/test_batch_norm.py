@@ -35,3 +35,9 @@ def test_batch_norm_goes_into_the_weights_where_it_can(shape, layer, kernel, lef
     repaired = fixed(original, passes="fold-bn")
     assert op_types(repaired) == left
     assert_close(run_in("onnxruntime", repaired, inputs), run_in("onnxruntime", original, inputs))
+
+
+def test_layer_behind_an_untyped_custom_op_is_left_alone():
+    text = f"g (float[1, 4, 2] x) => (float[] y) {{ u = local.Mine(x) \n h = Conv(u, w) \n {NORMAL} }}"
+    repaired = fixed(parsed(text, w=noise(4, 4, 1), **STATISTICS), passes="fold-bn")
+    assert op_types(repaired) == {"Mine": 1, "Conv": 1, "BatchNormalization": 1}
