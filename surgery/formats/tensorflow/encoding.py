@@ -41,7 +41,7 @@ def stored_dtype(dtype: str) -> str:
 
 
 def node_def(name: str, op: str, inputs: Iterable[str], fields: bytes) -> bytes:
-    parts = []
+    parts: list[bytes] = []
     for number, text in [(_NAME, name), (_OP, op), *[(_INPUT, reference) for reference in inputs]]:
         encoded = text.encode()
         parts += (wire.header(number, len(encoded)), encoded)
