@@ -2,6 +2,8 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import conversions, features, fusion, integer_forms, signedness, simulation, weights
+from . import casts, conversions, features, fused_state, fusion, integer_forms, signedness, simulation, weights
 
-PASSES: list[Pass] = passes_in(fusion, weights, features, conversions, integer_forms, simulation, signedness)
+PASSES: list[Pass] = passes_in(
+    fusion, weights, features, fused_state, casts, conversions, integer_forms, simulation, signedness
+)

@@ -1,4 +1,4 @@
-"""CAST, QUANTIZE and DEQUANTIZE in forms that a target lacks, and the chains of them that other repairs leave."""
+"""QUANTIZE and DEQUANTIZE in forms that a target lacks, and the chains of them that other repairs leave."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import numpy as np
 
 from surgery.dialects.tflite.operands import is_quantized, quantized_as, real, stored_alike
 from surgery.errors import Decline
-from surgery.ir import FLOATS, INPUT, Graph, Model, Node, Quant, Type, Value
+from surgery.ir import Node, Type, Value
 from surgery.ops.signals import nudged_range
-from surgery.rewrite import Context, Phase, RuleBuilder, graph_pass, rule
+from surgery.rewrite import Phase, RuleBuilder, rule
 
 from .probing import accepts
 
 EIGHT_BIT = ("int8", "uint8")
-_WHOLE_NUMBERS = Quant((1.0,), (0,))
 _PICKING = ("tf.ArgMax", "tf.ArgMin", "tf.TopKV2", "tf.Shape", "tf.Maximum", "tf.Minimum", "tf.Max", "tf.Min")
 _CONVERSIONS = ("tfl.QUANTIZE", "tfl.DEQUANTIZE")
 
@@ -27,65 +26,6 @@ def other_sign(type: Type) -> Type:
 
 def is_eight_bit(value: Value) -> bool:
     return value.dtype in EIGHT_BIT and value.type.quant is not None
-
-
-def _only_moved_and_cast(start: Value) -> tuple[list[Value], list[Node]] | None:
-    """The values that hold the elements of `start`, and the casts that read them; None if anything else does."""
-    values, casts = [start], []
-    for value in values:
-        if value.is_output:
-            return None
-        for user in dict.fromkeys(user for user, _ in value.uses):
-            if user.op == "tf.Cast":
-                casts.append(user)
-            elif user.spec and user.spec.moves_data and user.data_inputs() == [value]:
-                values += user.outputs
-            elif user.op != "tf.Shape":
-                return None
-    return values, casts
-
-
-def _label_inputs(graph: Graph, context: Context) -> None:
-    for value in graph.inputs:
-        found = _only_moved_and_cast(value) if value.dtype in EIGHT_BIT and not value.type.quant else None
-        if not found or not found[1]:
-            continue
-        labelled = Node(INPUT, (), [value.type._replace(quant=_WHOLE_NUMBERS)]).output
-        casts = [Node("tfl.CAST", cast.inputs, [cast.output.type]) for cast in found[1]]
-        widening = Node("tfl.DEQUANTIZE", [labelled], [Type("float32", value.shape)])
-        is_needed = "cast-to-dequantize" in context.requested or not all(accepts(context.target, c) for c in casts)
-        if is_needed and accepts(context.target, widening):
-            for held in found[0]:
-                held.type = held.type._replace(quant=_WHOLE_NUMBERS)
-            context.assume(f"the input '{value.label}' now has scale 1 and zero point 0, which keeps its values")
-            context.record()
-
-
-@graph_pass("cast-to-dequantize", Phase.FUSE, priority=40)
-def label_inputs(model: Model, context: Context) -> None:
-    """Read 8-bit data with DEQUANTIZE where the target has no CAST for it."""
-    if context.target.format == "tflite":
-        for graph in model.graphs:
-            _label_inputs(graph, context)
-
-
-@rule("cast-to-dequantize", "tf.Cast", quantized=True)
-def cast_to_dequantize(node: Node, b: RuleBuilder) -> Value | None:
-    """Read 8-bit data with DEQUANTIZE where the target has no CAST for it."""
-    (x,) = node.inputs
-    quant = x.type.quant
-    if quant is None or quant.per_channel or b.target.format != "tflite":
-        return None
-    # CAST gives the stored numbers, so the parameters must be undone.
-    (scale,), (zero_point,) = quant.scale, quant.zero_point
-    numbers = b.op("tfl.DEQUANTIZE", x)
-    if scale != 1:
-        numbers = b.op("tf.Mul", numbers, 1 / scale)
-    if zero_point:
-        numbers = b.op("tf.Add", numbers, zero_point)
-    if scale != 1 and node.output.dtype not in FLOATS:
-        numbers = b.op("tf.Round", numbers)
-    return b.cast(numbers, node.output.dtype)
 
 
 @rule("convert-in-steps", *_CONVERSIONS, quantized=True, priority=3)

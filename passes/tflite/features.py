@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from surgery.dialects.tflite.operands import LAYERS
-from surgery.dialects.tflite.state import STATE_OPERANDS, is_streaming
 from surgery.errors import Decline
 from surgery.ir import Node, Value
-from surgery.ops.declare import expand
 from surgery.ops.sizes import shape_of_rank
 from surgery.ops.windows import same_padding
-from surgery.rewrite import Phase, Rule, RuleBuilder, Runs, rule
+from surgery.rewrite import Rule, RuleBuilder, rule
 from surgery.targets import overstates_version
 
 from . import forms
@@ -120,19 +118,6 @@ def pad_before_batching(node: Node, b: RuleBuilder) -> list[Value] | None:
     rest = [[0, 0]] * (x.static_rank() - 1 - len(paddings.const))
     padded = b.op("tf.Pad", x, [[0, 0], *paddings.const.tolist(), *rest])
     return b.like(node, node.op, padded, block, paddings.const * 0)
-
-
-@rule(
-    "expose-fused-state",
-    *STATE_OPERANDS,
-    quantized=True,
-    phase=Phase.STRUCTURE,
-    runs=Runs.ON_REQUEST,
-    part_of=["state-to-io"],
-)
-def expose_fused_state(node: Node, b: RuleBuilder) -> list[Value] | None:
-    """Spell out a recurrent op that takes one step per run, so that its state can become an input and an output."""
-    return expand(node, b) if is_streaming(node) and not accepts(b.target, node) else None
 
 
 @rule("matmul-to-batched", "tf.MatMul")

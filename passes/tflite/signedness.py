@@ -100,7 +100,9 @@ def switch_signedness(model: Model, context: Context) -> None:
     if context.target.format != "tflite":
         return
     quantized = [node for node in model.walk() if node.inputs and node.is_quantized]
-    for dtype in EIGHT_BIT:
+    ports = {value.dtype for graph in model.graphs for value in (*graph.inputs, *graph.outputs)}
+    # Inputs and outputs keep their type, and only QUANTIZE can lead from it to the other.
+    for dtype in (dtype for dtype in EIGHT_BIT if dtype not in ports or context.target.has("tfl.QUANTIZE")):
         nodes = [node for node in quantized if _can_switch(node, dtype)]
         # Layers hold the weights, so they decide. Another op that lacks the type is better off alone in float.
         deciding = [node for node in nodes if node.op in LAYERS] or nodes

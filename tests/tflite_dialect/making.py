@@ -82,3 +82,18 @@ def lstm(x, batch, cells=4, norm=False, operands=24, op="UNIDIRECTIONAL_SEQUENCE
     states = State(batch, form.get("units") or cells), State(batch, cells)
     given = [x, *lstm_weights(x.shape[-1], cells, **form), *states, *norms][:operands]
     return builtin(op, *given, **{"fused_activation_function": "TANH", **(options or {})})
+
+
+def only(tmp_path, ops, base="tflite"):
+    path = tmp_path / "mine.toml"
+    path.write_text(f'extends = "{base}"\nops = "{ops}"\n')
+    return path
+
+
+def weight_types(model):
+    return {
+        value.dtype
+        for node in model.walk()
+        for value in node.inputs
+        if (value.rank or 0) > 1 and value.const is not None
+    }
