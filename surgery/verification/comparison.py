@@ -189,8 +189,8 @@ class _Comparison:
         score = self._in_float(first)
         if score is None:
             loose.warnings.append("the evaluator cannot run these models, so only the loose tolerance was applied")
-        elif score.faults and not (self._rounds_between_nodes and score.counted):
-            # Where activations are quantized, one value that rounds the other way can spread. A fault shows every time.
+        elif score.faults and not (self._rounds_between_nodes and 2 * len(score.counted) > len(first.counted)):
+            # Where activations are quantized, one value that rounds the other way can spread. A fault shows more often.
             return self._mismatch(score)
         elif score.counted and not score.faults:
             loose.reason += f"; {score.error:.2g} with float arithmetic on both sides"
@@ -231,9 +231,10 @@ class _Comparison:
             )
             for place, output in enumerate(entry.graph.outputs):
                 seen = [outputs[place] for _, outputs in own]
-                if output.node in live and (
-                    why := weakness(seen, output, self._before.subject.can_saturate, inputs_varied)
-                ):
+                report = score.reports.get((number, place))
+                steps = (report and report.steps) or 0
+                why = weakness(seen, output, self._before.subject.can_saturate, inputs_varied, steps)
+                if why and output.node in live:
                     found[number, place] = why
         return found
 

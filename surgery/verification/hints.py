@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..ir import FLOATS, INTEGERS, Model, Node, Value
+from ..ir import FLOATS, INTEGERS, Array, Model, Node, Value
 from .subject import called_graphs, family
 
 _VISITS = 400
@@ -18,13 +18,15 @@ class Hints:
     """`is_index`: it looks up a table, of `rows` rows if known. `is_position`: it leads to some index, size or count.
 
     `is_mask`: it holds zeros and ones. `markers` are values that it is tested for, such as padding. `sizes` are those
-    of the weights that it meets, and `shapes` those that it is reshaped to.
+    of the weights that it meets, and `shapes` those that it is reshaped to. `magnitude` is what the model scales down
+    to 1, as with pixels.
     """
 
     is_index: bool = False
     rows: int | None = None
     is_position: bool = False
     is_mask: bool = False
+    magnitude: float = 1.0
     markers: list[float] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     shapes: list[tuple[int, ...]] = field(default_factory=list)
@@ -68,6 +70,7 @@ def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
         hints.rows = min(rows, hints.rows or rows)
     constant = others[0].const if others else None
     number = _number(others[0]) if others else None
+    hints.magnitude = max(hints.magnitude, _magnitude(kind, slot, constant))
     if kind in ("equal", "notequal") and number is not None:
         hints.markers.append(number)
     elif kind == "sign" or (kind == "cast" and user.output.dtype == "bool"):
@@ -79,6 +82,17 @@ def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
         hints.shapes.append(tuple(abs(size) or 1 for size in constant.reshape(-1).tolist()))
     elif others and (shape := _weight_shape(others[0], model)):
         hints.sizes += [size for size in reversed(shape) if size]
+
+
+def _magnitude(kind: str, slot: int, constant: Array | None) -> float:
+    if constant is None or not 0 < constant.size <= 4 or constant.dtype.kind != "f":
+        return 1.0
+    size = float(abs(constant).max())
+    if kind == "mul" and size:
+        size = 1 / size
+    elif kind not in ("div", "realdiv", "sub") or slot:
+        return 1.0
+    return size if 50 <= size <= 1 << 16 else 1.0
 
 
 def _number(value: Value) -> float | None:

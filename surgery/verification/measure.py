@@ -95,8 +95,8 @@ def difference(want: Array, got: Array, output: Value, tolerance: Tolerance) -> 
     return Difference(gaps_between(want, got), allowed, scale, tolerance.flips if are_labels else 0.0)
 
 
-def weakness(seen: Sequence[Array], output: Value, can_saturate: bool, inputs_varied: bool) -> str:
-    """Why the values that an output took over the runs prove nothing; empty if they do."""
+def weakness(seen: Sequence[Array], output: Value, can_saturate: bool, inputs_varied: bool, steps: int) -> str:
+    """Why the values that an output took prove nothing; empty if they do. The models differed by up to `steps`."""
     arrays = [array.reshape(-1) for array in seen if array.size]
     if not arrays:
         return CONSTANT
@@ -116,7 +116,7 @@ def weakness(seen: Sequence[Array], output: Value, can_saturate: bool, inputs_va
             return SATURATED
     if not inputs_varied:
         return "" if pool.any() else CONSTANT
-    noise = TIGHT.share * np.max(np.abs(pool), where=np.isfinite(pool), initial=0) if is_float else 0
+    noise = TIGHT.share * np.max(np.abs(pool), where=np.isfinite(pool), initial=0) if is_float else 2 * steps
     first = arrays[0]
     moved = (gaps_between(first[: len(other)], other[: len(first)]).max() > noise for other in arrays[1:])
     return "" if any(moved) else CONSTANT

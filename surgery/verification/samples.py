@@ -26,8 +26,8 @@ class Style(NamedTuple):
     whole: bool = False
 
 
-STANDARD = Style("standard normal inputs", 1.0)
-WIDE = Style("normal inputs of deviation 3", 3.0)
+STANDARD = Style("random inputs", 1.0)
+WIDE = Style("larger random inputs", 3.0)
 OTHER_STYLES = (
     Style("inputs between 0 and 1", 1.0, one_sided=True),
     Style("normal inputs of deviation 0.1", 0.1),
@@ -88,7 +88,7 @@ class Sampler:
             elif type.dtype in INTEGERS or (type.dtype in FLOATS and (hints.rows or (hints.is_position and integers))):
                 values = self._integers(type, shape, hints, style, integers, shapes)
             elif type.dtype in FLOATS:
-                values = self._floats(shape, style)
+                values = self._floats(shape, style) * (hints.magnitude if style in (STANDARD, WIDE) else 1)
             elif type.dtype.startswith("complex"):
                 values = self._floats(shape, style) + 1j * self._floats(shape, style)
             elif type.dtype == "string":

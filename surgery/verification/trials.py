@@ -16,6 +16,8 @@ from .sizes import Shapes, candidate_shapes, other_shapes
 _ATTEMPTS = 150
 _HEAVY_INPUT = 100_000  # elements
 _STATEFUL_RUNS = 6
+# A model that takes few elements a run needs many runs to fill its buffers.
+_STREAMED_FRAME, _STREAMED_RUNS = 256, 32
 
 
 class Trials:
@@ -59,6 +61,7 @@ class MadeUpTrials(Trials):
 
     def __init__(self, samplers: Mapping[int, Sampler], has_state: bool, is_heavy: bool) -> None:
         self._samplers, self._has_state, self._is_heavy = samplers, has_state, is_heavy
+        self._result_has_state = has_state
         self._shapes: dict[int, Shapes] = {}
         self._integers: dict[int, tuple[int, int] | None] = {}
 
@@ -87,16 +90,25 @@ class MadeUpTrials(Trials):
 
     def further(self) -> Iterator[Trial]:
         styles = OTHER_STYLES[:2] if self._is_heavy else OTHER_STYLES
-        return (self._trial(style, _STATEFUL_RUNS if self._has_state else 2) for style in styles)
+        return (self._trial(style, self._runs_per_trial()) for style in styles)
+
+    @property
+    def _elements(self) -> int:
+        return sum(math.prod(shape) for shapes in self._shapes.values() for shape in shapes)
+
+    @property
+    def _is_light(self) -> bool:
+        return not self._is_heavy and self._elements < _HEAVY_INPUT
+
+    def _runs_per_trial(self) -> int:
+        if not (self._has_state and self._is_light):
+            return 3 if self._has_state else 2
+        return _STREAMED_RUNS if self._result_has_state and self._elements <= _STREAMED_FRAME else _STATEFUL_RUNS
 
     def _round(self) -> list[Trial]:
-        elements = sum(math.prod(shape) for shapes in self._shapes.values() for shape in shapes)
-        is_light = not self._is_heavy and elements < _HEAVY_INPUT
         variations = self._variations()[:1]
-        count = 2 if is_light or not variations else 1
-        if self._has_state:
-            count = _STATEFUL_RUNS if is_light else 3
-        trials = [self._trial(STANDARD, count), *([self._trial(WIDE, 1)] if is_light else [])]
+        count = self._runs_per_trial() if self._is_light or self._has_state or not variations else 1
+        trials = [self._trial(STANDARD, count), *([self._trial(WIDE, 1)] if self._is_light else [])]
         return trials + [self._trial(STANDARD, 2 if self._has_state else 1, shapes) for shapes in variations]
 
     def _variations(self) -> list[dict[int, Shapes]]:

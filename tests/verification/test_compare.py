@@ -413,3 +413,23 @@ def test_a_fused_cells_state(saved):
     assert verdict_of(fused, spelt_out_rnn(3)).status == "verified"
     assert verdict_of(spelt_out_rnn(3), fused).status == "mismatch"
     assert verdict_of(saved(fused_rnn(1)), spelt_out_rnn(1)).status == "mismatch"
+
+
+def test_an_input_that_the_model_scales_down_is_drawn_large():
+    def pixels(activation):
+        return lambda b, x: b.op(activation, b.op("tf.RealDiv", x, 255.0))
+
+    assert verdict_on([f32(500)], pixels("tf.Relu6"), pixels("tf.Relu")).status == "mismatch"
+
+
+def test_a_fault_at_the_far_end_of_a_ring_buffer():
+    def delayed(last_tap):
+        def body(b, x):
+            past = b.op("state.read", variable="v", types=[f32(20)], effect=Effect.READS)
+            window = b.op("tf.ConcatV2", x, b.op("tf.Slice", past, [0], [19]), 0)
+            b.emit("state.write", window, variable="v", effect=Effect.WRITES)
+            return b.op("tf.Sum", b.op("tf.Mul", window, [1.0] * 19 + [last_tap]), 0)
+
+        return build_model([f32(1)], body, variables={"v": Variable(f32(20), np.zeros(20, np.float32))})
+
+    assert verdict_of(delayed(1.0), delayed(2.0)).status == "mismatch"
