@@ -9,7 +9,7 @@ from surgery.errors import Decline
 from surgery.ir import Graph, Node, Value
 
 from ..training.editing import through_identities
-from ..training.vocabulary import ENTERS, EXITS, MERGES, SWITCHES
+from ..training.vocabulary import ENTERS, EXITS, MERGES, NOISE, SWITCHES
 
 
 class Side(NamedTuple):
@@ -107,11 +107,11 @@ class Part(NamedTuple):
 class Region:
     """One loop or condition. Its graphs all take `operands`; `leaders` are the nodes outside that it waits for."""
 
-    def __init__(self, guards: Guards, copied_effects: set[Node]) -> None:
+    def __init__(self, guards: Guards, copied: set[Node]) -> None:
         self.operands: list[Value] = []
         self.leaders: dict[Node, None] = {}
         self._guards = guards
-        self._copied_effects = copied_effects
+        self._copied = copied
         self._positions: dict[Value, int] = {}
 
     def take(self, inside: Value, operand: Value) -> None:
@@ -129,9 +129,9 @@ class Region:
             node = pending.pop()
             if node in members:
                 continue
-            if node.total_effect and node in self._copied_effects:
-                raise Decline(f"'{node.name}' touches state and belongs to several branches or loops at once")
-            self._copied_effects.add(node)
+            if node in self._copied and (node.total_effect or node.op in NOISE):
+                raise Decline(f"'{node.name}' must run only once, but belongs to several branches or loops")
+            self._copied.add(node)
             members[node] = stands_for = opener(node)
             pending += self._inner_producers(node.inputs if stands_for is None else [stands_for])
             for before in node.after:

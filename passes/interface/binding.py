@@ -131,7 +131,7 @@ def _cut_and_shape(model: Model, context: Context) -> None:
     pending = dict(bindings.shapes)
 
     def apply_shapes() -> None:
-        found = set()
+        found: set[str] = set()
         for graph in model.graphs:
             names = Names(model, graph)
             inputs = {name: value for name in pending if (value := names.find(name)) in graph.inputs}

@@ -9,7 +9,6 @@ from surgery.ir import INPUT, Effect, Graph, Model, Node, Shape, Type, Value, in
 from surgery.rewrite import Context
 
 from ..control.regions import Frame, Guards
-from ..training.editing import forget_input
 from ..training.vocabulary import DEFAULTED, ENTERS, FEEDERS, IDENTITIES, MERGES, SWITCHES, is_write
 
 
@@ -135,11 +134,3 @@ def _drop_unread_state(graph: Graph) -> list[Node]:
     for node in unread:
         graph.remove(node)
     return unread
-
-
-def drop_unused_inputs(model: Model, graph: Graph, keep: Sequence[str] = ()) -> list[Node]:
-    unused = [x.node for x in graph.inputs if not (graph.successors(x.node) or x.is_output or x.label in keep)]
-    for node in unused:
-        forget_input(model, graph, node.output)
-    graph.discard(unused)
-    return unused

@@ -40,6 +40,8 @@ _TOTALS = tf_ops("Mean Sum L2Loss")
 _ARITHMETIC = ADDS | DIVIDES | IDENTITIES | tf_ops("AddN Cast DivNoNan Mul Neg Select SelectV2 Sqrt Sub")
 # What is done to a prediction on its way into a loss or a metric.
 _PREPARING = ADDS | tf_ops("ArgMax Cast ClipByValue Log LogSoftmax Maximum Minimum Reshape Sub")
+_FINAL = tf_ops("Identity Softmax Sigmoid ArgMax TopKV2")
+_WHILES = tf_ops("While StatelessWhile")
 _SIZES = tf_ops("Shape ShapeN Size Rank ZerosLike TensorArraySize TensorArraySizeV2 TensorArraySizeV3")
 
 
@@ -53,6 +55,7 @@ def likely_outputs(graph: Graph) -> Results:
     nodes = graph.nodes
     gradients = {node for node in nodes if is_optimizer_step(node.op) or _GRADIENT_SCOPE.search(node.name)}
     machinery = gradients | {node for node in nodes if _is_machinery(node)}
+    is_unpruned = any(not graph.successors(node) for node in machinery)
     trains = bool(gradients) or any(node.op in _LOSSES for node in nodes)
     sources = [node for node in nodes if node.op == INPUT or node.op in FEEDERS or node.op == DEFAULTED]
 
@@ -61,18 +64,48 @@ def likely_outputs(graph: Graph) -> Results:
 
     computed = _downstream(graph, sources, computes) - machinery
     ends, scored = _last_nodes(graph, computed.difference(sources), _scoring(graph, computed, trains), gradients)
-    # A graph that was never pruned holds sizes, predicates and loop values that nobody asked for.
     of_data = _downstream(graph, sources, lambda node: computes(node) and node.op not in _SIZES)
-    predicates = {predicate_of(node) for node in nodes if node.op in SWITCHES}
-    asked_for = (node for node in ends if node in of_data and through_identities(node.output) not in predicates)
-    wanted = [node for node in asked_for if node.op not in EXITS] if machinery else ends
+    wanted = _without_by_products(graph, ends, of_data, is_unpruned)
     predictions = {_prediction(node, computed) for node in scored if node in of_data}
     predictions -= graph.ancestors(before for node in predictions for before in graph.predecessors(node))
-    found = set(wanted) or predictions or set(ends)
+    found = set(filter(_is_the_authors, wanted) if predictions else wanted) or predictions or set(ends)
     if not sources:
         found = {node for node in nodes if node not in machinery and not graph.successors(node)}
     candidates = [value for node in nodes if node in found for value in _results(node)]
-    return Results(candidates, len(found) == 1 or not trains)
+    has_leftovers = trains or (is_unpruned and not all(map(_is_named_on_purpose, found)))
+    return Results(candidates, len(found) == 1 or not has_leftovers)
+
+
+def _without_by_products(graph: Graph, ends: list[Node], of_data: set[Node], is_unpruned: bool) -> list[Node]:
+    """A graph that was never pruned holds sizes, predicates, lists and loop values that nobody asked for."""
+    predicates = {predicate_of(node) for node in graph.nodes if node.op in SWITCHES}
+
+    def is_debris(node: Node) -> bool:
+        source = through_identities(node.output)
+        if source.dtype in ("variant", "resource") or source.node.op in SWITCHES or source in predicates:
+            return True
+        # TensorFlow 2's loops return their own counter and its limit first.
+        is_counter = source.index < 2 if source.node.op in _WHILES else source.node.op in EXITS and node not in of_data
+        return is_counter and not _is_the_authors(node)
+
+    sinks = [node for node in graph.nodes if node.outputs and not graph.successors(node)]
+    if not is_unpruned and not any(map(is_debris, sinks)):
+        return ends
+    kept = [node for node in ends if node in of_data and not is_debris(node)]
+    return [node for node in kept if _is_the_authors(node)] or kept
+
+
+def _is_the_authors(node: Node) -> bool:
+    """False for the nodes by which TensorFlow itself hands out each result of a loop or a condition."""
+    if node.op != "tf.Identity":
+        return node.op not in EXITS and node.op not in MERGES
+    source = node.inputs[0].node
+    return not (source.attrs.keys() & {"body", "then_branch", "branches"} and node.name.startswith(f"{source.name}/"))
+
+
+def _is_named_on_purpose(node: Node) -> bool:
+    stem = re.sub(r"_\d+$", "", node.name.rpartition("/")[2]).replace("_", "").lower()
+    return node.op in _FINAL or not node.op[3:].lower().startswith(stem)
 
 
 def _last_nodes(

@@ -39,12 +39,14 @@ def forget_declared_shapes(graph: Graph, changed: Iterable[Value]) -> None:
 
 
 def fix_batch(graph: Graph, context: Context) -> None:
+    """An unknown batch becomes 1, or whatever the user gave the other inputs."""
+    given = {shape[0] for shape in context.bindings.shapes.values() if shape}
+    batch = (given.pop() if len(given) == 1 else None) or 1
     for value in graph.inputs:
         if value.shape and value.shape[0] is None and None not in value.shape[1:]:
-            give_shape(value, (1, *value.shape[1:]), context)
-            context.assume(
-                f"--shape {_as_typed(value.label, value.shape)}, since {context.target.name} needs a fixed batch"
-            )
+            give_shape(value, (batch, *value.shape[1:]), context)
+            flag = f"--shape {_as_typed(value.label, value.shape)}"
+            context.assume(f"{flag}, since {context.target.name} needs a fixed batch")
 
 
 @graph_pass("set-shapes", Phase.STRUCTURE, priority=90)

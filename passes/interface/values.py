@@ -33,7 +33,7 @@ def parse_value(name: str, given: Any, type: Type) -> Array:
     if array.size == 1:
         return np.broadcast_to(array.reshape(()), [1 if size is None else size for size in type.shape])
     if array.ndim == 1 and array.size == type.size:
-        return array.reshape(type.shape)  # type: ignore[arg-type]
+        return array.reshape(type.shape)
     raise UsageError(f"{problem}: it has the shape {list(array.shape)}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from .vocabulary import (
 
 _CARRYING = SMALL_ARITHMETIC | HANDING_ON | MERGES | {READ, "tf.IdentityN"}
 _LARGEST_FLAG = 16  # one vector may hold the rates of several dropouts
+_CONSTANTS_TRIED = 4  # each trial walks the graph, and a frozen flag is one constant
 _TELLING_NAME = re.compile("train|phase|learn|test|infer", re.IGNORECASE)
 
 _DROPOUT, _STATISTICS, _UPDATES = "dropout", "batch statistics", "moving-average updates"
@@ -46,14 +48,21 @@ class Flag(NamedTuple):
     gates: tuple[str, ...]
 
 
-def training_flags(model: Model, graph: Graph) -> list[Flag]:
-    """The inputs, defaults and variables of a TensorFlow graph without calls that choose between its two modes."""
-    candidates = [(value, trials) for value in _settings(graph) if (trials := _trials(model, value))]
+def training_flags(model: Model, graph: Graph, ignored: Container[str] = ()) -> list[Flag]:
+    """The inputs, defaults and variables of a TensorFlow graph without calls that choose between its two modes.
+
+    A constant is among them only if it chooses training.
+    """
+    settings = [value for value in _settings(graph) if value.label not in ignored]
+    constants = [value for value in settings if value.const is not None][:_CONSTANTS_TRIED]
+    settings = [value for value in settings if value.const is None] + constants
+    candidates = [(value, trials) for value in settings if (trials := _trials(model, value))]
     if not candidates:
         return []
     handles = Handles(graph)
     unwritten = [(value, trials) for value, trials in candidates if not handles.writes.get(value.node)]
-    return [flag for value, trials in unwritten if (flag := _as_flag(graph, value, trials, handles))]
+    flags = [flag for value, trials in unwritten if (flag := _as_flag(graph, value, trials, handles))]
+    return [flag for flag in flags if flag.tensor.const is None or flag.tensor.const != flag.inference]
 
 
 def _settings(graph: Graph) -> list[Value]:
@@ -76,8 +85,13 @@ def _settings(graph: Graph) -> list[Value]:
         if node not in seen:
             seen.add(node)
             pending += node.inputs if node.op in _CARRYING else ()
-    settable = {INPUT, DEFAULTED, *VARIABLES}
-    return [node.output for node in graph.nodes if node in seen and node.op in settable]
+    return [node.output for node in graph.nodes if node in seen and _is_settable(node)]
+
+
+def _is_settable(node: Node) -> bool:
+    if node.op == CONST:
+        return node.output.type == Type("bool", ()) and bool(node.output.const)
+    return node.op in (INPUT, DEFAULTED) or node.op in VARIABLES
 
 
 def _contents_type(model: Model, value: Value) -> Type:
@@ -98,10 +112,10 @@ def _trials(model: Model, tensor: Value) -> list[Array]:
         others = (through_identities(x).const for user, _ in tensor.uses for x in user.inputs)
         modes = [array.item() for array in others if array is not None and array.size == 1]
         words = list(dict.fromkeys([*modes, b"infer", b"train"]))
-        return [np.full(type.shape or (), word, object) for word in words[:2]] if modes else []  # type: ignore[arg-type]
+        return [np.full(type.shape or (), word, object) for word in words[:2]] if modes else []
     if type.dtype != "bool" and type.dtype not in INTEGERS and type.dtype not in FLOATS:
         return []
-    return [np.full(type.shape or (), number, numpy_dtype(type.dtype)) for number in (0, 1)]  # type: ignore[arg-type]
+    return [np.full(type.shape or (), number, numpy_dtype(type.dtype)) for number in (0, 1)]
 
 
 def _as_flag(graph: Graph, tensor: Value, trials: list[Array], handles: Handles) -> Flag | None:

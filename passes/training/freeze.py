@@ -12,7 +12,7 @@ from .editing import graph_of, pass_through, pin, substitute
 from .flags import changes_nothing, training_flags
 from .foresight import Foresight
 from .handles import Handles
-from .vocabulary import CHECKS, DEFAULTED, FEEDERS, UNIFORM_NOISE, VARIABLES, is_summary
+from .vocabulary import CHECKS, DEFAULTED, FEEDERS, UNIFORM_NOISE, VARIABLES, is_summary, is_write
 from .weights import check_values, drop_writes, make_constant
 
 
@@ -26,7 +26,10 @@ def freeze(model: Model, context: Context) -> None:
         _pin_flags(model, graph, context)
         _take_defaults(graph, context)
         # Updates in a dead branch must go before it can be told which variables are state.
-        resolve_branches(Foresight(graph), context)
+        view = Foresight(graph)
+        averages = _running_updates(view)
+        resolve_branches(view, context)
+        _stop_stray_updates(model, averages, context)
         _freeze_variables(model, graph, context)
         if any(node.op in UNIFORM_NOISE for node in graph.walk()):
             remove_idle_dropout(Foresight(graph), context)
@@ -54,12 +57,14 @@ def _leave_only_order(node: Node) -> None:
 
 
 def _pin_flags(model: Model, graph: Graph, context: Context) -> None:
-    for tensor, inference, gates in training_flags(model, graph):
+    for tensor, inference, gates in training_flags(model, graph, ignored=context.pinned):
         node = tensor.node
-        if tensor.label in context.pinned and node.op in VARIABLES:
+        if node.op == CONST:
+            flag = f"--set {tensor.label}={_as_typed(inference)}"
+            context.warn(f"'{tensor.label}' was frozen in training mode, and stays so; for inference, give {flag}")
             continue
         context.pinned[tensor.label] = inference
-        context.assume(f"--set {tensor.label}={_as_typed(inference)}, since it gates {' and '.join(gates)}")
+        context.assume(f"--set {tensor.label}={_as_typed(inference)}, since it gates {', '.join(gates)}")
         if node.op in VARIABLES:
             model.variables[node.name] = Variable(Type.of(inference), inference)
             make_constant(model, graph, [node], context)
@@ -79,6 +84,27 @@ def _take_defaults(graph: Graph, context: Context) -> None:
             context.assume(f"'{node.name}' keeps its default value; name it in --inputs to feed it")
             pass_through(node, node.inputs[0])
             context.record([node])
+
+
+def _running_updates(view: Foresight) -> dict[Node, str]:
+    """The moving-average updates outside the dead branches, each with its variable."""
+    writes = [node for node in view.graph.nodes if is_write(node.op) and node not in view.dead]
+    if not writes:
+        return {}
+    handles = Handles(view.graph)
+    return {node: handles.variable_of[node.inputs[0]].name for node in writes if handles.is_moving_average(node)}
+
+
+def _stop_stray_updates(model: Model, updates: dict[Node, str], context: Context) -> None:
+    """An update that was built outside the training branch that waits for it runs in both modes, by mistake."""
+    stored = {name: model.variables.get(name) for write, name in updates.items() if write.graph is None}
+    stopped = {name: variable.initial for name, variable in stored.items() if variable and variable.initial is not None}
+    if stopped:
+        context.pinned.update(stopped)
+        context.warn(
+            f"the original goes on updating its moving averages ('{min(stopped)}' and others) during inference; "
+            "they now keep their saved values"
+        )
 
 
 def _freeze_variables(model: Model, graph: Graph, context: Context) -> None:

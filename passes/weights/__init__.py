@@ -2,6 +2,6 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import batch_norm
+from . import batch_norm, embeddings
 
-PASSES: list[Pass] = passes_in(batch_norm)
+PASSES: list[Pass] = passes_in(batch_norm, embeddings)

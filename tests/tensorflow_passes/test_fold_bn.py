@@ -119,7 +119,8 @@ def test_the_oldest_batch_norm_folds():
         attrs = {"variance_epsilon": 1e-3, "scale_after_normalization": False}
         return b.op("tf.BatchNormWithGlobalNormalization", y, mean, variance, beta, gamma, **attrs)
 
-    assert_repairs(build_model([f32(*IMAGE)], network), "fold-bn", "tflite", absent=["tfl.MUL", "tfl.ADD"])
+    repaired = surgery.fix(build_model([f32(*IMAGE)], network), target="tflite", verify="require")
+    assert set(ops(repaired)) == {"tfl.CONV_2D"}
 
 
 WINDOW = {"padding": "SAME", "stride_h": 1, "stride_w": 1}

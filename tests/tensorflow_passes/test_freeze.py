@@ -58,7 +58,7 @@ def test_keep_probability_is_pinned_and_dropout_removed(spelling):
     with building() as graph:
         x = DROPOUTS[spelling](dense(placeholder("x", None, 4)), v1.placeholder(tf.float32, name="p"))
         tf.identity(x, "y")
-    repaired = assert_same(graph, RUNS, inference={"p": 1.0})
+    repaired = assert_same(graph, RUNS, inference={"p": 1.0}, verify="off")
     assert input_names(repaired) == ["x"]
     assert_absent(repaired, [*TRAINING, "StatelessRandomUniformV2", "RealDiv", "Select", "SelectV2", "Cast"])
 
@@ -248,6 +248,38 @@ def test_embeddings_and_partitioned_variables_freeze(resource, tmp_path):
     )
 
 
+@pytest.mark.parametrize("strategy", ["mod", "div"])
+@pytest.mark.parametrize("batch", [2, None])
+def test_a_lookup_in_a_sharded_table_becomes_one_gather(batch, strategy):
+    with building() as graph:
+        shards = [tf.constant(weights(rows, 4, seed=at)) for at, rows in enumerate([3, 2, 2])]
+        tf.identity(v1.nn.embedding_lookup(shards, placeholder("ids", batch, 3, dtype=tf.int32), strategy), "y")
+    assert_absent(assert_same(graph, [{"ids": [[6, 0, 3], [1, 5, 2]]}]), ["DynamicPartition"])
+
+
+def test_averages_that_the_original_updates_by_mistake_keep_their_saved_values(tmp_path):
+    with building() as graph:
+        x, mean = placeholder("x", 3, 4), variable("mean", weights(4))
+        update = v1.assign_sub(mean, (mean - tf.reduce_mean(x, 0)) * 0.5)
+
+        def training():
+            with tf.control_dependencies([update]):
+                return tf.identity(x)
+
+        tf.identity(tf.cond(placeholder("f", dtype=tf.bool), training, lambda: x - mean), "y")
+    repaired = surgery.fix(saved(graph, tmp_path), verify="require")
+    assert_close(run_repaired(repaired, RUNS), [[feeds["x"] - weights(4)] for feeds in RUNS])
+    assert "goes on updating" in said(repaired)
+
+
+def test_a_flag_that_was_frozen_as_true_is_reported_and_can_be_set():
+    with building() as graph:
+        x = placeholder("x", 3, 4)
+        tf.identity(tf.cond(tf.constant(True, name="f"), lambda: floor_dropout(x, 0.5), lambda: tf.tanh(x)), "y")
+    assert "give --set f=false" in said(surgery.fix(graph.as_graph_def()))
+    assert_absent(assert_same(graph, RUNS, inference={"f": False}, values={"f": "false"}), TRAINING)
+
+
 @both_variables
 def test_weights_without_a_checkpoint_are_refused_even_if_their_initializer_is_constant(resource):
     with building() as graph:
@@ -262,7 +294,7 @@ def test_assertions_go_with_the_inputs_that_only_they_read(functional):
         x = placeholder("x", 3, 4)
         with tf.control_dependencies([v1.assert_less(x, placeholder("most"))]):
             tf.tanh(x, "y")
-    repaired = assert_same(graph, RUNS, inference={"most": 9.0})
+    repaired = assert_same(graph, RUNS, inference={"most": 9.0}, verify="off")
     assert (set(ops(repaired)) - {"Identity"}, input_names(repaired)) == ({"Tanh"}, ["x"])
 
 

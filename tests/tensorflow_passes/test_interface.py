@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import assert_close, run_in
+from support import assert_close, run_in, run_many
 from tensorflow_passes.sessions import (
     assert_same,
     building,
@@ -18,10 +18,11 @@ from tensorflow_passes.sessions import (
 
 import surgery
 from surgery.errors import Refusal, UsageError
-from surgery.ir import Signature
+from surgery.ir import Effect, Signature, Variable
 from surgery.testing import build_model, f32, i8, weights
 
 X = weights(2, 4)
+IN_A_FUNCTION = "StatefulPartitionedCall/StatefulPartitionedCall/hidden"
 
 
 def layer(x, name="w"):
@@ -64,6 +65,16 @@ def test_leftovers_of_loops_conditions_and_updates_are_no_results(tmp_path):
         tf.cond(x[0, 0] > 0, lambda: v1.assign_sub(mean, (mean - tf.reduce_mean(x, 0)) * 0.1), lambda: mean)
         tf.identity(tf.while_loop(lambda at, h, g: at < 2, lambda at, h, g: (at + 1, h * x, g + x), [0, x, x])[1], "y")
     assert chosen_outputs(graph, tmp_path) == "y"
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_what_a_loop_returns_beside_its_result_is_no_result(functional):
+    with building(functional) as graph:
+        rows = tf.map_fn(
+            lambda row: tf.cond(row[0] > 0, lambda: (row, -row), lambda: (-row, row))[0], placeholder("x", None, 4)
+        )
+        tf.identity(tf.cond(rows[0, 0] > 0, lambda: (rows, rows), lambda: (-rows, rows))[0], "y")
+    assert said(surgery.fix(graph.as_graph_def())).splitlines()[0] == "--outputs y"
 
 
 def test_several_results_of_a_training_graph_are_listed(tmp_path):
@@ -191,6 +202,12 @@ def test_the_batch_is_fixed_only_where_the_target_needs_it(declared, target, sha
     assert repaired.model.graph.inputs[0].shape == shape
 
 
+def test_a_batch_that_is_given_for_one_input_holds_for_the_others():
+    with building() as graph:
+        tf.concat([placeholder("x", None, 4), placeholder("z", None, 2)], 1, "y")
+    assert "--shape z=3,2" in said(surgery.fix(graph.as_graph_def(), target="tflite-micro", shapes={"x": [3, 4]}))
+
+
 def test_any_other_unknown_size_names_the_flag_to_give():
     with building() as graph:
         tf.nn.conv2d(v1.placeholder(tf.float32, name="x"), weights(1, 1, 3, 2), 1, "SAME")
@@ -224,8 +241,8 @@ def saved_model(tmp_path_factory):
         ({"outputs": "z"}, {"z": -X}),
         ({"signature": "other"}, {"y": X + 1}),
         (
-            {"outputs": "StatefulPartitionedCall/hidden"},
-            {"StatefulPartitionedCall/hidden": np.tanh(X @ weights(4, 4))},
+            {"outputs": IN_A_FUNCTION},
+            {IN_A_FUNCTION: np.tanh(X @ weights(4, 4))},
         ),
     ],
 )
@@ -247,3 +264,28 @@ def test_cutting_a_tflite_keeps_quantization_and_the_signature():
     cut = surgery.fix(model, inputs="middle", verify="require").model
     assert [value.type for value in cut.graph.inputs] == [i8(2, 4, scale=0.01, zero_point=3)]
     assert (cut.signatures[0].inputs, list(cut.signatures[0].outputs)) == ({"middle": "middle"}, ["y"])
+
+
+@pytest.fixture(scope="module")
+def two_accumulators():
+    def network(b, x):
+        for name in ("first", "second"):
+            x = b.op("tf.Add", x, b.emit("state.read", types=[x.type], effect=Effect.READS, variable=name)[0])
+            b.emit("state.write", x, effect=Effect.WRITES, variable=name)
+            x = b.op("tf.Tanh", x)
+            x.name = f"after_{name}"
+        return x
+
+    variables = dict.fromkeys(("first", "second"), Variable(f32(2, 4), np.zeros((2, 4), np.float32)))
+    return surgery.fix(build_model({"x": f32(2, 4)}, network, variables=variables), target="tflite").to_bytes()
+
+
+@pytest.mark.parametrize("cut", [{"inputs": "after_first"}, {"outputs": "after_first"}])
+def test_a_cut_tflite_keeps_only_the_state_that_it_reads(two_accumulators, cut):
+    repaired = surgery.fix(two_accumulators, verify="require", **cut)
+    assert_close(run_many("litert", repaired.to_bytes(), [[X], [X]]), [[np.tanh(X)], [np.tanh(2 * X)]])
+
+
+def test_a_tflite_variable_can_be_set(two_accumulators):
+    repaired = surgery.fix(two_accumulators, values={"first": "1", "second": "0"}, verify="require")
+    assert_close(run_many("litert", repaired.to_bytes(), [[X], [X]]), [[np.tanh(np.tanh(X + 1))]] * 2)

@@ -6,7 +6,17 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from support import assert_close
-from tensorflow_passes.sessions import assert_same, building, ops, placeholder, run_repaired, saved, v1, variable
+from tensorflow_passes.sessions import (
+    assert_absent,
+    assert_same,
+    building,
+    ops,
+    placeholder,
+    run_repaired,
+    saved,
+    v1,
+    variable,
+)
 
 import surgery
 from surgery.errors import LimitError, ModelError, Refusal
@@ -80,6 +90,14 @@ def test_a_case_takes_its_last_branch_when_out_of_range(functional):
             "y",
         )
     assert_same(graph, RUNS)
+
+
+def test_what_loops_and_conditions_keep_for_gradients_goes():
+    with building(functional=True) as graph:
+        x, count = inputs()
+        y = repeat(count, lambda x: tf.cond(x[0] > 0, lambda: tf.tanh(x) * x, lambda: tf.exp(x) - 0.5), x)
+        tf.gradients(tf.identity(y, "y"), x)
+    assert_absent(assert_same(graph, RUNS), ["OptionalFromValue", "OptionalNone", "TensorListPushBack"])
 
 
 def test_a_merge_reports_its_live_operand():
