@@ -5,6 +5,8 @@ import pytest
 from onnx_models.making import assert_raises_exactly, assert_same, fixed, noise, op_types, parsed
 from support import run_in
 
+import surgery
+
 BRANCHING = """
 g (float[n, 3] x, bool flag) => (float[n, 3] y) {
   doubled = Add(x, x)
@@ -77,6 +79,20 @@ def test_loop_becomes_while(form):
     assert_raises_exactly(looping(**form), *([noise(2, 3), np.array(count)] for count in (1, 6)))
 
 
+def test_loop_that_counts_in_a_carried_value_is_unrolled():
+    text = """g (float[3] x) => (float[3] y) {
+      y, last = Loop(, yes, x, one) <
+      body = step (int64 i, bool g, float[3] h, int64 k) => (bool a, float[3] n, int64 m) {
+        m = Add(k, k)
+        a = Less(m, ten)
+        n = Mul(h, x)
+      }>
+    }"""
+    model = parsed(text, yes=True, one=1, ten=10)
+    assert_raises_exactly(model, [noise(3)])
+    assert surgery.fix(model, target="tf-mobile", verify="off").ops_after["Mul"] == 4
+
+
 def test_loop_survives_a_repair_in_onnx():
     original, inputs = looping(rows="r", verdict=UNTIL), [noise(5, 3), np.array(3)]
     repaired = fixed(original, shapes={"x": (5, 3)})
@@ -84,8 +100,9 @@ def test_loop_survives_a_repair_in_onnx():
     assert_same(run_in("onnxruntime", repaired, inputs), run_in("onnxruntime", original, inputs))
 
 
-def test_loop_is_unrolled_on_request():
-    original, inputs = looping(trips="four"), [noise(2, 3), np.array(3)]
+@pytest.mark.parametrize("form", [{"trips": "four"}, {"trips": "endless", "verdict": "again = Less(i, four)"}], ids=str)
+def test_loop_is_unrolled_on_request(form):
+    original, inputs = looping(**form), [noise(2, 3), np.array(3)]
     repaired = fixed(original, target="onnx", passes="unroll")
     assert "Loop" not in op_types(repaired)
     fed = inputs[: len(repaired.graph.input)]

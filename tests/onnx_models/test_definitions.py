@@ -104,6 +104,8 @@ MOVEMENT = [
     case("Gather", ANY, Fed([[0, -1], [2, -3]]), axis=1),
     case("GatherND", X, Fed([[0, -1], [1, 1]])),
     case("GatherElements", X, Fed(np.array([[[2, -1], [0, 1]]])), axis=1),
+    *(case("ScatterND", X, Fed([[0, -1], [1, 1]]), noise(2, 4), reduction=mode) for mode in ("none", "add")),
+    case("ReverseSequence", X, Fed([2, 1, 2])),
     case("Trilu", X, np.array(-1), upper=0),
     case("Pad", X, pads=[0, 1, 0, 0, 0, 2], value=1.5, opset=9),
     *(case("Pad", X, [0, 2, 1, 0, 1, 2], mode=mode, opset=19) for mode in ("reflect", "edge", "wrap")),

@@ -25,6 +25,8 @@ from .building import (
 )  # fmt: skip
 from .declare import define
 
+_SCATTERS = {"none": "Update", "add": "Add", "max": "Max", "min": "Min"}
+
 
 def _run(start: int, stop: int, step: int, size: int | None) -> slice:
     """The plainest Python slice for these bounds."""
@@ -95,13 +97,30 @@ def _gather(node: Node, b: Builder) -> Value:
     return b.op("tf.GatherV2", x, _from_front(b, indices, size_of(b, x, axis)), axis)
 
 
+def _coordinates(b: Builder, x: Value, indices: Value) -> Value:
+    depth = size_of(b, indices, -1).constant().item()
+    return _from_front(b, indices, vector(b, sizes_of(b, x)[:depth]))
+
+
 @define("GatherND", "x indices:index", batch_dims=0)
 def _gather_nd(node: Node, b: Builder) -> Value:
-    x, indices = node.inputs
     if node["batch_dims"]:
         raise Decline("it can be converted only without batch_dims")
-    depth = size_of(b, indices, -1).constant().item()
-    return b.op("tf.GatherNd", x, _from_front(b, indices, vector(b, sizes_of(b, x)[:depth])))
+    return b.op("tf.GatherNd", node.inputs[0], _coordinates(b, *node.inputs))
+
+
+@define("ScatterND", "x indices:index updates", reduction="none")
+def _scatter_nd(node: Node, b: Builder) -> Value:
+    x, indices, updates = node.inputs
+    if node["reduction"] not in _SCATTERS:
+        raise Decline(f"the reduction {node['reduction']} cannot be converted")
+    return b.op(f"tf.TensorScatter{_SCATTERS[node['reduction']]}", x, _coordinates(b, x, indices), updates)
+
+
+@define("ReverseSequence", "x lengths:index", batch_axis=1, time_axis=0)
+def _reverse_sequence(node: Node, b: Builder) -> Value:
+    x, lengths = node.inputs
+    return b.op("tf.ReverseSequence", x, as_index(b, lengths), seq_dim=node["time_axis"], batch_dim=node["batch_axis"])
 
 
 @define("GatherElements", "x indices:index", axis=0)

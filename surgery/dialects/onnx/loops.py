@@ -10,11 +10,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...errors import Decline
-from ...ir import UNKNOWN, Builder, Graph, Node, OpSpec, Type, Value, infer_graph
+from ...ir import INPUT, UNKNOWN, Builder, Graph, Node, OpSpec, Type, Value, infer_graph
 from ...ir.opspec import register
 from .building import INT32, as_index, as_scalar, clamped, element, joined, stored_at, vector, zeros
 from .declare import DEFINED
 from .names import CAPTURES
+
+_LONGEST_REHEARSAL = 2000
+
+
+def _holds(condition: Value | None) -> bool:
+    return condition is None or (condition.const is not None and bool(condition.const.all()))
 
 
 class _Loop(NamedTuple):
@@ -42,7 +48,7 @@ class _Loop(NamedTuple):
             verdict = verdict.node.inputs[0]
         outside = dict(zip(self.body.inputs[::-1], self.captured[::-1]))
         tested = [self.condition, None if verdict is self.body.inputs[1] else outside.get(verdict, verdict)]
-        return any(value and (value.const is None or not value.const.all()) for value in tested)
+        return not all(map(_holds, tested))
 
     @property
     def iterations(self) -> int | None:
@@ -58,14 +64,11 @@ def _infer(node: Node) -> list[Type]:
         leaving = infer_graph(loop.body, [*counters, *types, *captured])[1:]
         widened = [before.widen(after) for before, after in zip(types, leaving)]
         if widened == types:
-            return [
-                *types,
-                *(
-                    t.with_shape(None if t.shape is None else (loop.iterations, *t.shape))
-                    for t in leaving[len(types) :]
-                ),
-            ]
+            break
         types = widened
+    items = leaving[len(types) :]
+    stacked = [item if item.shape is None else item.with_shape((loop.iterations, *item.shape)) for item in items]
+    return [*types, *stacked]
 
 
 def infer_around_subgraphs(node: Node) -> list[Type]:
@@ -111,11 +114,49 @@ def _trip_limit(b: Builder, trips: Value | None) -> Value:
     return b.op("tf.Maximum", as_scalar(b, narrow), 0)
 
 
+def _deciding_nodes(loop: _Loop) -> list[Node]:
+    """The part of the body on which its condition depends, in this iteration or a later one."""
+    body, nodes = loop.body, set[Node]()
+    results, carried = body.outputs[:1], list(zip(body.inputs[2:][: len(loop.carried)], body.outputs[1:]))
+    while (grown := body.ancestors(value.node for value in results)) != nodes:
+        nodes = grown
+        results += [new for old, new in carried if old.node in nodes]
+    return [node for node in body.ordered() if node in nodes and node.op != INPUT]
+
+
+def _rehearsed_trips(loop: _Loop, limit: Value) -> int | None:
+    """How often a loop runs whose condition counts, as in `while i < 10`; None if it depends on the data."""
+    if limit.const is None or not _holds(loop.condition):
+        return None
+    nodes, carried = _deciding_nodes(loop), list(loop.carried)
+    for trip in range(min(limit.const.item(), _LONGEST_REHEARSAL)):
+        b = Builder()
+        counters = _counters(b, loop, b.const(trip), b.const(True))
+        values = dict(zip(loop.body.inputs, [*counters, *carried, *loop.captured]))
+        for node in nodes:
+            values.update(zip(node.outputs, b.copy(node, [values[value] for value in node.inputs])))
+        verdict, *results = (values.get(value, value) for value in loop.body.outputs)
+        if verdict.const is None:
+            return None
+        if not verdict.const.all() or trip + 1 == limit.const:
+            return trip + 1
+        carried = results[: len(carried)]
+    return None
+
+
+def _counters(b: Builder, loop: _Loop, iteration: Value, going: Value) -> list[Value]:
+    """The body's first two inputs, which some exporters declare as vectors."""
+    given = [b.cast(iteration, "int64"), going]
+    return [b.reshape(value, own.static_shape()) for value, own in zip(given, loop.body.inputs)]
+
+
 def _as_while(node: Node, b: Builder) -> list[Value]:
     loop = _Loop.of(node)
     if any(value.dtype in ("variant", "unknown") for value in (*loop.carried, *loop.items)):
         raise Decline("it carries a sequence, and only tensors can be converted")
     limit, stops_early, count = _trip_limit(b, loop.trips), loop.may_stop_early, len(loop.carried)
+    if stops_early and (trips := _rehearsed_trips(loop, limit)):
+        limit, stops_early = b.const(trips), False
     stacks = [_Stack(item.type, None if stops_early else limit) for item in loop.items]
     varying = [value for value in loop.captured if value.const is None]
 
@@ -126,8 +167,7 @@ def _as_while(node: Node, b: Builder) -> list[Value]:
     def body(b: Builder, iteration: Value, limit: Value, going: Value, *rest: Value) -> list[Value]:
         passed = dict(zip(varying, rest[count:]))
         captured = [passed.get(value) or b.copy(value.node, ())[0] for value in loop.captured]
-        counters = [b.cast(iteration, "int64"), going if stops_early else b.const(True)]
-        counters = [b.reshape(value, own.static_shape()) for value, own in zip(counters, loop.body.inputs)]
+        counters = _counters(b, loop, iteration, going if stops_early else b.const(True))
         verdict, *results = b.inline(loop.body, [*counters, *rest[:count], *captured])
         held = iter(rest[count + len(varying) :])
         grown = [
