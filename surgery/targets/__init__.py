@@ -8,5 +8,6 @@ from .summary import accepted_ops
 from .target import Target
 
 __all__ = [
-    "Target", "accepted_ops", "format_target", "load_target", "opencv", "overstates_version", "resolver_method", "target_names",
+    "Target", "accepted_ops", "format_target", "load_target", "opencv", "overstates_version", "resolver_method",
+    "target_names",
 ]  # fmt: skip

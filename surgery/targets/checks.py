@@ -332,6 +332,11 @@ def no_empty_tensor(node: Node) -> bool:
     return any(value.type.size == 0 for value in (node.inputs[0], *node.outputs))
 
 
+@check("cannot give a result of rank 0")
+def no_scalar_result(node: Node) -> bool:
+    return node.output.shape == ()
+
+
 @check("needs indices of rank 1 or more")
 def no_scalar_indices(node: Node) -> bool:
     return node.inputs[1].shape == ()

@@ -130,7 +130,7 @@ def is_merged(node: Node) -> bool:
 
 
 def is_bad_addition(node: Node) -> bool:
-    """Whether an addition is merged although it is no bias, or adds a vector by itself, which works for one row only."""
+    """Whether an addition is merged although it is no bias, or adds a vector alone, which works for one row only."""
     if node.op not in ("tf.Add", "tf.AddV2", "tf.BiasAdd", "tf.Sub"):
         return False
     x, y = node.inputs

@@ -173,4 +173,4 @@ def _fixed_sizes(node: Node) -> str | None:
 def _no_scalars(node: Node) -> str | None:
     """An int32 scalar is an axis or a count, which the runtime takes as a parameter."""
     scalar = next((v for v in (*node.inputs, *node.outputs) if v.shape == () and v.dtype != "int32"), None)
-    return scalar and f"takes no rank-0 tensor, such as '{scalar.label}'"
+    return f"takes no rank-0 tensor, such as '{scalar.label}'" if scalar else None

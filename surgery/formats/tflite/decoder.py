@@ -10,6 +10,7 @@ from ...errors import ModelError
 from .schema import Field, Kind, Table, slots
 
 _UINT32, _INT32 = Struct("<I").unpack_from, Struct("<i").unpack_from
+_SCALAR, _TABLE, _UNION = Kind.SCALAR, Kind.TABLE, Kind.UNION  # an enum's attributes are slow to look up
 
 
 class Decoder:
@@ -63,14 +64,15 @@ class Decoder:
         found = self._tables[table, position] = {}
         for field, offset, tag_offset in self._layouts.get((table, vtable)) or self._layout(table, vtable):
             at = position + offset
-            if field.kind is Kind.SCALAR:
+            kind = field.kind
+            if kind is _SCALAR:
                 (number,) = unpack_from("<" + field.code, data, at)
                 found[field.name] = field.members[number] if 0 <= number < len(field.members) else number
                 continue
             at += _UINT32(data, at)[0]
-            if field.kind is Kind.TABLE:
+            if kind is _TABLE:
                 found[field.name] = self._table(field.table, at)
-            elif field.kind is not Kind.UNION:
+            elif kind is not _UNION:
                 found[field.name] = self._vector(field, at)
             elif tag := tag_offset and unpack_from("B", data, position + tag_offset)[0]:
                 if tag > len(field.members):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from struct import Struct, pack
 from typing import Any, NamedTuple
 
@@ -37,6 +38,17 @@ _Slot = tuple[int, str]
 _SIZES = {"": 4, "?": 1, "b": 1, "B": 1, "H": 2, "i": 4, "I": 4, "f": 4, "q": 8, "Q": 8}
 
 
+_SCALAR, _NUMBERS, _UNION = Kind.SCALAR, Kind.NUMBERS, Kind.UNION  # an enum's attributes are slow to look up
+
+
+@cache
+def _plan(table: str) -> dict[str, tuple[Field, Kind, _Slot, Any]]:
+    return {
+        name: (field, field.kind, (field.slot, field.code if field.kind is _SCALAR else ""), field.default)
+        for name, field in fields(table).items()
+    }
+
+
 class Encoder:
     """An object's position is its distance from the end of the flatbuffer, which is always a multiple of 4."""
 
@@ -45,24 +57,25 @@ class Encoder:
         self._pieces: list[bytes | Blob] = []
         self._layouts: dict[tuple[_Slot, ...], _Layout] = {}
         self._known: dict[Any, int] = {}
+        self._shared: dict[int, tuple[Table, int]] = {}
 
     def table(self, name: str, table: Table) -> int:
         """Store a table. In place of a nested table or a byte vector, it may hold the position of a stored one."""
-        described = fields(name)
+        described = _plan(name)
         present: list[_Slot] = []
         values: list[Any] = []
         for key, value in table.items():
-            field = described[key]
-            if field.kind is Kind.SCALAR:
-                if value != field.default:
-                    present.append((field.slot, field.code))
-                    values.append(field.members.index(value) if isinstance(value, str) else value)
-            elif field.kind is Kind.UNION:
-                present += [(field.slot - 1, "B"), (field.slot, "")]
-                values += [field.members.index(value[0]) + 1, self.table(*value)]
+            field, kind, slot, default = described[key]
+            if kind is _SCALAR:
+                if value == default:
+                    continue
+                values.append(field.members.index(value) if type(value) is str else value)
+            elif kind is _UNION:
+                present.append((field.slot - 1, "B"))
+                values += [field.members.index(value[0]) + 1, self._nested(*value)]
             else:
-                present.append((field.slot, ""))
-                values.append(value if isinstance(value, int) else self._object(field, value))
+                values.append(value if type(value) is int else self._object(field, kind, value))
+            present.append(slot)
         shape = tuple(present)
         layout = self._layouts.get(shape) or self._lay_out(shape)
         identity = (layout.vtable, *values)
@@ -101,23 +114,34 @@ class Encoder:
                 run = []
         yield b"".join(run)
 
-    def _object(self, field: Field, value: Any) -> int:
-        if field.kind is Kind.NUMBERS:
-            return self._vector(len(value), pack(f"<{len(value)}{field.code}", *value), field.size)
-        if field.kind is Kind.STRING:
+    def _nested(self, name: str, table: Table) -> int:
+        """Many tensors and operators hold the very same table, which is looked at once."""
+        if id(table) not in self._shared:
+            self._shared[id(table)] = (table, self.table(name, table))
+        return self._shared[id(table)][1]
+
+    def _object(self, field: Field, kind: Kind, value: Any) -> int:
+        if kind is _NUMBERS:
+            identity = (field.code, *value)
+            position = self._known.get(identity)
+            if position is None:
+                self._pad(len(value) * field.size, max(field.size, 4))
+                position = self._known[identity] = self._put(pack(f"<I{len(value)}{field.code}", len(value), *value))
+            return position
+        if kind is Kind.STRING:
             text = value.encode("utf-8", "surrogateescape")
             return self._vector(len(text), text + b"\0", 4)
-        if field.kind is Kind.BYTES:
+        if kind is Kind.BYTES:
             return self._vector(len(value), bytes(value), ALIGNMENT)
-        if field.kind is Kind.TABLE:
-            return self.table(field.table, value)
+        if kind is Kind.TABLE:
+            return self._nested(field.table, value)
         return self._references([item if isinstance(item, int) else self.table(field.table, item) for item in value])
 
     def _vector(self, count: int, contents: bytes, alignment: int) -> int:
         identity = (contents, count, alignment)
         position = self._known.get(identity)
         if position is None:
-            self._pad(len(contents), max(alignment, 4))
+            self._pad(len(contents), alignment)
             position = self._known[identity] = self._put(pack("<I", count) + contents)
         return position
 

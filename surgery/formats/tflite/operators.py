@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from ...errors import Blocker, PassError, Refusal
-from ...ir import Node
+from ...ir import Node, find_spec
 from . import flex
 from .origins import SUBGRAPH_LISTS, StoredOperator, names_subgraphs
 from .schema import Table, builtin_names, defaults, options_field, options_table
@@ -80,18 +80,18 @@ def operator_code(node: Node) -> Code:
 
 def option_fields(node: Node, code: Code, called: list[Any]) -> Table:
     """An Operator table without its code and tensors. `called` stand for the indices of its nested graphs."""
-    stored, unchanged = stored_operator(node), is_as_read(node)
+    stored = stored_operator(node)
     table = {key: stored.table[key] for key in _KEPT_FIELDS if key in stored.table} if stored else {}
-    if stored and unchanged and not node.graphs and stored.table.get("large_custom_options_offset", 0) <= 1:
+    if stored and is_as_read(node) and not node.graphs and stored.table.get("large_custom_options_offset", 0) <= 1:
         options = ("builtin_options", "builtin_options2", "custom_options")
         return {**table, **{key: stored.table[key] for key in options if key in stored.table}}
     if code.builtin == "CUSTOM":
         custom = flex.encode_options(node) if node.op.startswith("tf.") else node.attrs.get("options")
         return {**table, "custom_options": custom} if custom else table
     kind = options_table(code.builtin)
-    stray = node.attrs.keys() - {"intermediates", *(defaults(kind) if kind else ())}
+    stray = [name for name in node.attrs if name != "intermediates" and not (kind and name in defaults(kind))]
     if stray and node.op.startswith("tfl."):
-        raise PassError(f"{node.op} '{node.name}' was given options that it does not have: {sorted(stray)}")
+        raise PassError(f"{node.op} '{node.name}' was given options that it does not have: {stray}")
     # An empty `new_shape` would mean a scalar to runtimes that prefer it to the shape operand.
     if kind and not (code.builtin == "RESHAPE" and len(node.inputs) > 1 and not len(node.attrs.get("new_shape", ()))):
         table[options_field(kind)] = (kind, _options(node, kind, called))
@@ -99,16 +99,30 @@ def option_fields(node: Node, code: Code, called: list[Any]) -> Table:
 
 
 def _options(node: Node, kind: str, called: list[Any]) -> Table:
-    described = node.spec.defaults if node.spec else {}
-    options: Table = {}
-    for name, default in defaults(kind).items():
-        if names_subgraphs(name):
-            options[name] = called if name in SUBGRAPH_LISTS else called.pop(0)
-        elif name in _DERIVED:
+    options = dict(_fallbacks(node.op, kind))
+    options.update({name: value for name, value in node.attrs.items() if value is not None and name in options})
+    for name in _computed(kind):
+        if name in _DERIVED:
             options[name] = _DERIVED[name](node)
-        else:
-            value = node.attrs.get(name, described.get(name))
-            value = default if value is None else value
-            if not isinstance(default, bytes) or value:
-                options[name] = value
+        elif names_subgraphs(name):
+            options[name] = called if name in SUBGRAPH_LISTS else called.pop(0)
+        elif not options[name]:
+            del options[name]  # an empty byte vector would only cost its alignment
     return options
+
+
+@cache
+def _fallbacks(op: str, kind: str) -> Table:
+    """What a missing attribute means: what the op's description says, or else the schema."""
+    spec = find_spec(op)
+    described = spec.defaults if spec else {}
+    return {
+        name: default if described.get(name) is None else described[name] for name, default in defaults(kind).items()
+    }
+
+
+@cache
+def _computed(kind: str) -> list[str]:
+    return [
+        name for name, default in defaults(kind).items() if name in _DERIVED or names_subgraphs(name) or default == b""
+    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ _CODES = {
 Table = dict[str, Any]
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     """How a field is stored, and what stands for it in a `Table`."""
 
     SCALAR = auto()  # a number, or the name of an enum's member

@@ -16,7 +16,7 @@ from .default_sizes import stored_sizes
 from .operators import Code, is_as_read, operator_code, option_fields, stored_operator, unwritable
 from .origins import SPARSE_CONSTANT, TENSOR_OPS, VARIABLE_TENSOR, StoredModel, StoredSubgraph, StoredTensor
 from .schema import Table, tensor_types
-from .tensors import element_fields, shape_fields
+from .tensors import shape_fields, tensor_fields
 
 _SHAPE_FIELDS = ("shape", "shape_signature", "has_rank")
 _RESOURCE = Type("resource", ())
@@ -115,7 +115,7 @@ class SubgraphWriter:
         return [self._index(v) if self._port_names[v] == name else self._copy(v, name) for v, name in pairs]
 
     def _nested_results(self, inputs: Sequence[int]) -> list[int]:
-        """LiteRT gives wrong numbers if a branch returns a tensor twice, or if a loop moves a value to another place."""
+        """LiteRT gives wrong numbers if a branch returns a tensor twice, or a loop moves a value to another place."""
         results = [self._index(value) for value in self._graph.outputs]
         if self._returns_as_stored():
             return results
@@ -212,7 +212,8 @@ class SubgraphWriter:
             raise unwritable(node, f"a {'sparse' if node.op == SPARSE_CONSTANT else 'packed'} tensor cannot be changed")
         else:
             index = self._new(type, name, self._default_sizes(value))
-            self._tensors[index]["is_variable"] = node.op == VARIABLE_TENSOR
+            if node.op == VARIABLE_TENSOR:
+                self._tensors[index]["is_variable"] = True
         self._indices[value] = index
         return index
 
@@ -245,9 +246,7 @@ class SubgraphWriter:
 
     def _new(self, type: Type, name: str = "", default_sizes: Shape | None = None) -> int:
         self._pristine = False
-        return self._add(
-            {**element_fields(type), **shape_fields(type, default_sizes, self._shared.stored.marks_rank)}, name
-        )
+        return self._add(dict(tensor_fields(type, default_sizes, self._shared.stored.marks_rank)), name)
 
     def _restore(self, stored: StoredTensor, name: str | None = None, keep_data: bool = True) -> int:
         """Add a tensor as its file had it, under `name` if one is given."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ...errors import ModelError
 from ...ir import Quant, Shape, Type
@@ -54,8 +55,10 @@ def shape_fields(type: Type, default_sizes: Shape | None, marks_rank: bool) -> T
     }
 
 
-def element_fields(type: Type) -> Table:
-    table: Table = {"type": "variant" if type.dtype == "list" else type.dtype}
+@lru_cache(maxsize=1024)
+def tensor_fields(type: Type, default_sizes: Shape | None, marks_rank: bool) -> Table:
+    """A Tensor table without a name or data. It is shared, so copy it before adding those."""
+    table = {"type": "variant" if type.dtype == "list" else type.dtype, **shape_fields(type, default_sizes, marks_rank)}
     if quant := type.quant:
         zero_point = quant.zero_point if len(quant.zero_point) == len(quant.scale) else (0,) * len(quant.scale)
         axis = quant.axis % (type.rank or 1) if quant.per_channel else 0

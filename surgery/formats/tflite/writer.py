@@ -122,7 +122,8 @@ class _Writer:
         blobs = self._shared.buffers.blobs[1:]
 
         def encode(start: int) -> tuple[Encoder, Iterator[Bytes], int]:
-            encoder, tables = Encoder(), [{}]
+            encoder = Encoder()
+            tables: list[Table] = [{}]
             for blob in blobs:
                 tables.append({"offset": start, "size": blob.size})
                 start += blob.size + -blob.size % ALIGNMENT
