@@ -10,7 +10,7 @@ from surgery.rewrite import RuleBuilder, rule
 
 from .broadcasting import broadcast_to
 from .native import has
-from .terms import FLOAT32, NUMBERS, SIGNED, Term, finite, formula, interpolate
+from .terms import FLOAT32, LARGEST, NUMBERS, SIGNED, Term, finite, formula, interpolate
 from .views import reshape, rows, shape_of, warn_finite_only
 
 _OPPOSITE = {"tf.Minimum": "tf.Maximum", "tf.Maximum": "tf.Minimum"}
@@ -35,6 +35,15 @@ def extremum_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
     if x.dtype not in SIGNED or has(b, node.op) or not has(b, _OPPOSITE[node.op]):
         return None
     return (-(-x).op(_OPPOSITE[node.op][3:], -y)).value
+
+
+@rule("extremum-to-clip", "tf.Minimum", "tf.Maximum")
+def bound_to_clip(node: Node, b: RuleBuilder) -> Value | None:
+    """Take a minimum or maximum with a number as a clip that is open on the other side."""
+    x, y = _operands(node, b)
+    if x.dtype != "float32" or not y.number or has(b, node.op) or not has(b, "tf.ClipByValue"):
+        return None
+    return x.op("ClipByValue", *((-LARGEST, y.number) if node.op == "tf.Minimum" else (y.number, LARGEST))).value
 
 
 @rule("extremum-to-relu", "tf.Minimum", "tf.Maximum")
@@ -100,7 +109,6 @@ def extremum_to_pool(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("logic-to-arithmetic", "tf.Minimum", "tf.Maximum", priority=2)
 def extremum_by_masking(node: Node, b: RuleBuilder) -> Value | None:
-    """Compute with conditions as numbers that are 0 or 1."""
     x, y = (finite(operand) for operand in _operands(node, b))
     if x.dtype != "float32" or has(b, node.op):
         return None
@@ -118,7 +126,6 @@ def relu_to_maximum(x: Term) -> Term:
 
 @formula("relu-to-clip", "tf.Relu6", NUMBERS, needs=["tf.Minimum"])
 def relu6_to_minimum(x: Term) -> Term:
-    """Express a ReLU by a maximum and a minimum."""
     return x.op("Relu").op("Minimum", 6)
 
 
@@ -145,14 +152,12 @@ def relu6_to_relu(x: Term) -> Term:
 
 @formula("exchange-relus", "tf.Relu", needs=["tf.Abs"], priority=1)
 def relu_to_abs(x: Term) -> Term:
-    """Express one kind of ReLU by another, or by the magnitude."""
     half = x * 0.5
     return half + abs(half)
 
 
 @rule("exchange-relus", "tf.LeakyRelu")
 def leaky_relu(node: Node, b: RuleBuilder) -> Value:
-    """Express one kind of ReLU by another, or by the magnitude."""
     x, alpha = Term(b, node.inputs[0]), node["alpha"]
     if 0 < alpha <= 1 and has(b, "tf.Maximum"):
         return x.op("Maximum", x * alpha).value
@@ -167,7 +172,6 @@ def elu(x: Term) -> Term:
 
 @formula("elu-to-tanh", "tf.Selu", FLOAT32)
 def selu(x: Term) -> Term:
-    """Compute the negative side of an ELU from a tanh, which needs neither exp nor a division."""
     return x.op("Relu") * _SELU_SCALE + _expm1_of_negative_part(x) * (_SELU_SCALE * _SELU_ALPHA)
 
 
@@ -203,13 +207,11 @@ def sigmoid_to_tanh(x: Term) -> Term:
 
 @formula("exchange-sigmoids", "tf.Sigmoid", needs=["tf.Exp"])
 def sigmoid_to_exp(x: Term) -> Term:
-    """Express the sigmoid and tanh by each other, or by exp."""
     return ((-x).op("Exp") + 1).op("Reciprocal")
 
 
 @formula("exchange-sigmoids", "tf.Tanh", needs=["tf.Sigmoid", "tf.Exp"])
 def tanh_to_sigmoid(x: Term) -> Term:
-    """Express the sigmoid and tanh by each other, or by exp."""
     return (x * 2).op("Sigmoid") * 2 - 1
 
 
@@ -231,7 +233,6 @@ def expand_softmax(x: Term) -> Term:
 
 @formula("expand-softmax", "tf.LogSoftmax", priority=1)
 def expand_log_softmax(x: Term) -> Term:
-    """Spell out a softmax or its logarithm."""
     shifted = x - x.reduce("Max", -1)
     if has(x.b, "tf.Softmax") and not has(x.b, "tf.Exp"):
         # The largest probability is 1 / sum(exp(shifted)), and unlike the others it cannot underflow.

@@ -18,6 +18,13 @@ from .views import reshape, shape_of
 _LARGEST_MULTIPLIED_POWER = 64
 
 
+@rule("constant-last", "tf.Add", "tf.Mul", "tf.Maximum", "tf.Minimum", priority=-1)
+def constant_last(node: Node, b: RuleBuilder) -> Value | None:
+    """Swap the operands of a symmetric op, for targets that take a constant only as the second."""
+    x, y = node.inputs
+    return b.op(node.op, y, x) if x.const is not None and y.const is None and has(b, node.op) else None
+
+
 @formula("sub-to-add", "tf.Sub", SIGNED)
 def sub_to_add(x: Term, y: Term) -> Term:
     """Subtract by adding the negated operand."""
@@ -64,7 +71,6 @@ def square_to_mul(x: Term) -> Term:
 
 @formula("square-to-mul", "tf.SquaredDifference", NUMBERS)
 def squared_difference_to_mul(x: Term, y: Term) -> Term:
-    """Square by multiplying."""
     return (x - y).op("Square")
 
 
@@ -82,7 +88,6 @@ def div_to_mul(x: Term, y: Term) -> Term | None:
 
 @formula("logic-to-arithmetic", "tf.DivNoNan", FLOAT32)
 def div_no_nan_by_masking(x: Term, y: Term) -> Term | None:
-    """Compute with conditions as numbers that are 0 or 1."""
     if has(x.b, "tf.Select", "tf.SelectV2"):
         return None
     # A mask over the quotient would come too late: zero times infinity is NaN.
@@ -120,25 +125,21 @@ def reciprocal_to_rsqrt(x: Term) -> Term:
 
 @formula("exchange-roots", "tf.Rsqrt", needs=["tf.Sqrt"])
 def rsqrt_to_sqrt(x: Term) -> Term:
-    """Express the square root, its reciprocal and the reciprocal by each other."""
     return x.op("Sqrt").op("Reciprocal")
 
 
 @formula("exchange-roots", "tf.Sqrt", needs=["tf.Rsqrt"])
 def sqrt_to_rsqrt(x: Term) -> Term:
-    """Express the square root, its reciprocal and the reciprocal by each other."""
     return x * (x + SMALLEST).op("Rsqrt")
 
 
 @formula("root-to-power", "tf.Sqrt", needs=["tf.Pow"])
 def sqrt_to_power(x: Term) -> Term:
-    """Take a root or a reciprocal as a power."""
     return x.op("Pow", 0.5)
 
 
 @formula("root-to-power", "tf.Rsqrt", needs=["tf.Pow"])
 def rsqrt_to_power(x: Term) -> Term:
-    """Take a root or a reciprocal as a power."""
     return x.op("Pow", -0.5)
 
 

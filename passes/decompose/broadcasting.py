@@ -43,7 +43,7 @@ def broadcast_to(b: RuleBuilder, x: Value, shape: Shape) -> Value:
 def broadcast_operands(b: RuleBuilder, node: Node) -> list[Value]:
     """The operands of an element-wise op, each in the shape of its result."""
     shape = shape_of(node.output)
-    if None not in shape:
+    if None not in shape or not has(b, "tf.Shape"):
         return [broadcast_to(b, x, shape) for x in node.inputs]
     # Equal types do not prove equal shapes here: an unknown size may turn out to be 1.
     varying = [x for x in node.inputs if x.type.size != 1]
@@ -78,7 +78,7 @@ def merge_elementwise_axes(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, result, shape)
 
 
-@rule("explicit-broadcast", "tf.*", quantized=True, priority=5)
+@rule("explicit-broadcast", "tf.*", quantized=True, priority=8)
 def explicit_broadcast(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Repeat the operands of an element-wise op to the shape of its result."""
     if not _is_elementwise(node) or all(x.shape == node.output.shape for x in node.inputs) or not has(b, node.op):
@@ -142,7 +142,6 @@ def _times_ones(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
 
 @rule("broadcast-to-tile", "tf.BroadcastTo", quantized=True, priority=1)
 def broadcast_to_any_tile(node: Node, b: RuleBuilder) -> Value | None:
-    """Broadcast by tiling."""
     return None if has(b, "tf.Tile") else _tiled(node, b)
 
 

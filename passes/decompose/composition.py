@@ -84,6 +84,11 @@ def compose_sigmoid(value: Value, b: RuleBuilder) -> Value | None:
     return _scaled(b, result.value, scale)
 
 
+def _floor_of(value: Value) -> float:
+    guarded = with_number(value, "Maximum")
+    return guarded[1] if guarded else 0.0
+
+
 def _without_floor(value: Value, most: float) -> Value:
     """What is under a guard against dividing by zero, if the guard is no greater than L2_NORMALIZATION's own."""
     guarded = with_number(value, "Maximum") or with_number(value, "Add")
@@ -102,7 +107,8 @@ def compose_l2_normalization(value: Value, b: RuleBuilder) -> Value | None:
     x = squared(total[0]) if total and len(total[1]) == 1 else None
     if total is None or x is None or x not in factors:
         return None
-    b.note("warning", "an L2 normalization now runs as one op, which differs for vectors shorter than about 1e-4")
+    if roots[0][0].node.op != "tf.Rsqrt" or not is_close(_floor_of(roots[0][1]), _LEAST_SQUARED_NORM):
+        b.note("warning", "an L2 normalization now runs as one op, which differs for vectors shorter than about 1e-4")
     return _scaled(b, _on_axis(b, "tfl.L2_NORMALIZATION", x, total[1][0]), scale)
 
 
@@ -157,7 +163,7 @@ def _clip(value: Value) -> tuple[Value, float, float] | None:
 def compose_clip(value: Value, b: RuleBuilder) -> Value | None:
     """Recognize a clip from zero, or symmetric about it, as a scaled RELU6 or RELU_N1_TO_1."""
     clip = _clip(value)
-    if clip is None or not 1e-30 < clip[2] < 1e30:
+    if clip is None or not 1e-30 < clip[2] < 1e30 or has(b, "tf.ClipByValue"):
         return None
     x, low, high = clip
     if low == 0:
@@ -180,7 +186,6 @@ def compose_leaky_relu(value: Value, b: RuleBuilder) -> Value | None:
 
 @_composes("compose-leaky-relu", _RECTIFIERS, "tf.Select", "tf.SelectV2", lacking=("tf.Greater", "tf.Select"))
 def compose_selected_relu(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize the greater of x and a fraction of it, or a select between them, as a leaky ReLU."""
     condition, x, other = value.node.inputs
     test = with_number(condition, "Greater") or with_number(condition, "GreaterEqual")
     if test is None:
@@ -233,7 +238,7 @@ def compose_dilation(node: Node, b: RuleBuilder) -> Value | None:
     spread = operands(layer.inputs[0], "SpaceToBatchND")
     steps = [layer.get(name, 1) for name in ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")]
     steps += [*layer.get("strides", ()), *layer.get("dilations", ())]
-    if not spread or spread[2].const is None or not np.array_equal(spread[1].const, block) or len(block) != 2:
+    if not spread or spread[2].const is None or spread[1].ints() != block.tolist() or len(block) != 2:
         return None
     if layer["padding"] != "VALID" or max(steps) > 1 or is_channels_first(layer) or layer.is_quantized:
         return None

@@ -64,13 +64,21 @@ def _keeps_values(node: Node) -> bool:
 @rule("change-element-type", "tf.*", priority=-1)
 def move_as_floats(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Run an op on an element type that the target's kernel has, between casts."""
-    is_exact = _data_type(node) in (*_SHORT, "bool") and _keeps_values(node) and node.op != "tf.SelectV2"
-    return _computed_as(node, b, "float32") if is_exact and has(b, node.op) else None
+    dtype = _data_type(node)
+    if dtype not in (*_SHORT, "bool", "int32") or not _keeps_values(node) or node.op == "tf.SelectV2":
+        return None
+    # Large int32 values do not survive, so the exact rules come first wherever they have the reshapes that they need.
+    if dtype == "int32" and (b.target.format != "tflite" or _takes_reshape(b, node.data_inputs()[0])):
+        return None
+    return _computed_as(node, b, "float32") if has(b, node.op) else None
+
+
+def _takes_reshape(b: RuleBuilder, x: Value) -> bool:
+    return b.target.objection(Node("tfl.RESHAPE", [x, b.const([-1])], [x.type.with_shape([x.type.size])])) is None
 
 
 @rule("change-element-type", "tf.*", priority=6)
 def compute_in_32_bits(node: Node, b: RuleBuilder) -> list[Value] | None:
-    """Run an op on an element type that the target's kernel has, between casts."""
     dtype = _data_type(node)
     if dtype is None or not has(b, "tf.Cast"):
         return None
@@ -81,7 +89,6 @@ def compute_in_32_bits(node: Node, b: RuleBuilder) -> list[Value] | None:
 
 @rule("change-element-type", "tf.*", priority=7)
 def compute_in_float(node: Node, b: RuleBuilder) -> list[Value] | None:
-    """Run an op on an element type that the target's kernel has, between casts."""
     dtype = _data_type(node)
     is_exact = (dtype in (*_SHORT, "int32", "bool") and _keeps_values(node)) or (dtype == "int32" and node.op in _WHOLE)
     return _computed_as(node, b, "float32") if is_exact and has(b, "tf.Cast") else None
@@ -111,7 +118,6 @@ def int32_indices(node: Node, b: RuleBuilder) -> list[Value] | None:
 
 @rule("int32-indices", "tf.ArgMax", "tf.ArgMin", "tf.Shape", "tf.Size", "tf.TopKV2", quantized=True, priority=-4)
 def int32_results(node: Node, b: RuleBuilder) -> list[Value] | None:
-    """Give an op its axes, sizes and indices as int32."""
     *data, positions = node.outputs
     if positions.dtype == "int32":
         return None
@@ -132,7 +138,6 @@ def cast_through_int32(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("cast-in-steps", "tf.Cast", priority=1)
 def cast_through_float(node: Node, b: RuleBuilder) -> Value | None:
-    """Cast by way of a type that holds every value."""
     (x,), dtype = node.inputs, node.output.dtype
     is_exact = x.dtype in (*_SHORT, "bool", "float16", "bfloat16")
     return b.cast(b.cast(x, "float32"), dtype) if is_exact and dtype != "float32" and dtype not in _SHORT else None

@@ -1,8 +1,11 @@
-"""After legalization: the reshapes and duplicates that it leaves, and scalars for targets that take none."""
+"""After legalization: the reshapes, casts and duplicates it leaves, and scalars for targets that take none."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from surgery.errors import Decline
 from surgery.ir import CONST, INPUT, NONE, Graph, Model, Node, Value
@@ -13,6 +16,8 @@ from .views import concat, reshape, shape_of
 
 _RESHAPES = ("tf.Reshape", "tfl.RESHAPE")
 _KEEP_ORDER = (*_RESHAPES, "tf.Squeeze", "tf.ExpandDims", "tfl.SQUEEZE", "tfl.EXPAND_DIMS")
+_CASTS = ("tf.Cast", "tfl.CAST")
+_KEEP_WHOLE = ("tfl.ADD", "tfl.SUB", "tfl.MUL", "tfl.ABS", "tfl.NEG", "tfl.SUM", "tfl.MAXIMUM", "tfl.MINIMUM")
 _REDUCTIONS = ("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ANY", "REDUCE_ALL")
 # Legalizing what one round builds can make new scalar constants, but no new ops on scalars.
 _ROUNDS = 3
@@ -22,6 +27,7 @@ _ROUNDS = 3
 def tidy(model: Model, context: Context) -> None:
     for graph in model.all_graphs():
         _merge_reshapes(graph, context)
+        _cancel_casts(graph, context)
     merge_duplicates.function(model, context)
 
 
@@ -38,6 +44,24 @@ def _merge_reshapes(graph: Graph, context: Context) -> None:
         if x.type == node.output.type and x.shape is not None and x.shape.count(None) <= 1 and not is_port:
             graph.replace_uses(node.output, x)
             context.record(graph.remove_if_unused([node]))
+
+
+def _cancel_casts(graph: Graph, context: Context) -> None:
+    """Keep integers that are computed as floats in float from one op to the next."""
+    whole: set[Value] = set()
+    for node in graph.ordered():
+        if node.graph is not graph or not node.outputs or node.output.dtype != "float32":
+            continue
+        if node.op in _CASTS and node.inputs[0].dtype == "int32":
+            before = node.inputs[0].node
+            if before.op in _CASTS and before.inputs[0] in whole and not before.inputs[0].is_output:
+                graph.replace_uses(node.output, before.inputs[0])
+                context.record(graph.remove_if_unused([node]))
+            whole.add(node.output)
+        elif whole and node.spec is not None and (node.spec.moves_data or node.op in _KEEP_WHOLE):
+            others = [x.const for x in node.data_inputs() if x not in whole]
+            if all(const is not None and np.array_equal(const, np.floor(const)) for const in others):
+                whole.update(node.outputs)
 
 
 @graph_pass("scalars-to-vectors", Phase.FINISH, priority=-10)
@@ -78,7 +102,7 @@ def _vector(b: RuleBuilder, x: Value) -> Value:
     return reshape(b, x, [1]) if x.const is None else b.const(x.const.reshape(1), x.type)
 
 
-def _with_vectors(node: Node, b: RuleBuilder, **changed: object) -> list[Value]:
+def _with_vectors(node: Node, b: RuleBuilder, **changed: Any) -> list[Value]:
     """For the ops to which an operand of shape [1] means what a scalar does."""
     types = [value.type.with_shape(value.shape or (1,)) for value in node.outputs]
     return b.emit(node.op, *[_vector(b, x) for x in node.inputs], types=types, **{**node.attrs, **changed})

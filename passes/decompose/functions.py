@@ -41,7 +41,6 @@ def erfc_to_exp(x: Term) -> Term:
 
 @formula("erf-to-tanh", "tf.Erfc", FLOAT32)
 def erfc_to_erf(x: Term) -> Term:
-    """Compute the error function as the tanh of a polynomial."""
     return 1 - x.op("Erf")
 
 
@@ -84,7 +83,6 @@ def expm1(x: Term) -> Term:
 
 @formula("expand-function", "tf.Log1p")
 def log1p(x: Term) -> Term:
-    """Spell out a hyperbolic, inverse or shifted function by exp, log and roots."""
     # Put back what rounding 1 + x loses. That matters only near zero, and elsewhere would turn infinities into NaN.
     near = x.clip(-0.5, 1)
     rounded = near + 1
@@ -93,7 +91,6 @@ def log1p(x: Term) -> Term:
 
 @formula("expand-function", "tf.Cosh")
 def cosh(x: Term) -> Term:
-    """Spell out a hyperbolic, inverse or shifted function by exp, log and roots."""
     # exp(x) overflows a little before cosh(x) does.
     rising, falling = (x * 0.5).op("Exp"), (x * -0.5).op("Exp")
     return rising * 0.5 * rising + falling * 0.5 * falling
@@ -101,19 +98,16 @@ def cosh(x: Term) -> Term:
 
 @formula("expand-function", "tf.Sinh")
 def sinh(x: Term) -> Term:
-    """Spell out a hyperbolic, inverse or shifted function by exp, log and roots."""
     return x.op("Tanh") * x.op("Cosh")
 
 
 @formula("expand-function", "tf.Atanh")
 def atanh(x: Term) -> Term:
-    """Spell out a hyperbolic, inverse or shifted function by exp, log and roots."""
     return (x.op("Log1p") - (-x).op("Log1p")) * 0.5
 
 
 @formula("expand-function", "tf.Asinh", FLOAT32)
 def asinh(x: Term) -> Term:
-    """Spell out a hyperbolic, inverse or shifted function by exp, log and roots."""
     magnitude = abs(x)
     near = magnitude.op("Minimum", _ASINH_IS_LOG)
     square = near * near
@@ -123,7 +117,6 @@ def asinh(x: Term) -> Term:
 
 @formula("expand-function", "tf.Acosh", FLOAT32)
 def acosh(x: Term) -> Term:
-    """Spell out a hyperbolic, inverse or shifted function by exp, log and roots."""
     return ((x - 1) * 0.5).op("Sqrt").op("Asinh") * 2
 
 
@@ -140,26 +133,22 @@ def tan(x: Term) -> Term:
 
 @formula("exchange-trigonometry", "tf.Cos")
 def cos(x: Term) -> Term:
-    """Express a trigonometric function, or its inverse, by the others."""
     half = (x * 0.5).op("Sin")
     return half * half * -2 + 1
 
 
 @formula("exchange-trigonometry", "tf.Atan")
 def atan(x: Term) -> Term:
-    """Express a trigonometric function, or its inverse, by the others."""
     return x.op("Atan2", 1)
 
 
 @formula("exchange-trigonometry", "tf.Asin")
 def asin(x: Term) -> Term:
-    """Express a trigonometric function, or its inverse, by the others."""
     return x.op("Atan2", _other_leg(x))
 
 
 @formula("exchange-trigonometry", "tf.Acos")
 def acos(x: Term) -> Term:
-    """Express a trigonometric function, or its inverse, by the others."""
     return _other_leg(x).op("Atan2", x)
 
 
@@ -189,7 +178,6 @@ def _arc_slope(square: Array) -> Array:
 
 @formula("trigonometry-by-polynomial", "tf.Atan2", FLOAT32, priority=6)
 def atan2_by_polynomial(y: Term, x: Term) -> Term:
-    """Compute a sine or an arc tangent by a polynomial, after reducing the range."""
     rise, run = abs(y), abs(x)
     slope = rise.op("Minimum", run) / rise.op("Maximum", run).op("Maximum", SMALLEST)
     angle = (slope * slope).polynomial(interpolate(_arc_slope, 0.0, 1.0, 8)) * slope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,6 @@ def flatten_indices(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("flatten-gather", "tf.GatherV2", quantized=True)
 def flatten_batches(node: Node, b: RuleBuilder) -> Value | None:
-    """Reduce a gather to one with a vector of indices and no batch axes."""
     x, indices, _ = node.inputs
     batch_axes = node["batch_dims"] + indices.static_rank() * (node["batch_dims"] < 0)
     if not batch_axes:
@@ -83,7 +83,6 @@ def flatten_batches(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("merge-axes", "tf.GatherV2", quantized=True)
 def gather_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     x, indices, _ = node.inputs
     if not _is_plain(node) or x.static_rank() <= 4 or not has(b, "tf.GatherV2"):
         return None
@@ -187,7 +186,6 @@ def gather_on_first_axis(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("gather-to-slices", "tf.GatherV2", quantized=True, priority=1)
 def gather_to_many_slices(node: Node, b: RuleBuilder) -> Value | None:
-    """Gather constant positions by joining slices."""
     return _as_slices(node, b, _MOST_SLICES)
 
 
@@ -197,7 +195,7 @@ def _is_selectable(b: RuleBuilder, x: Value) -> bool:
     return x.dtype == "float32"
 
 
-def _select_quantized(b: RuleBuilder, op: str, x: Value, ones: Array, shape: Shape, **options: object) -> Value:
+def _select_quantized(b: RuleBuilder, op: str, x: Value, ones: Array, shape: Shape, **options: Any) -> Value:
     """A quantized layer that copies stored values. Each 1 is stored as 2 halves: NNAPI wants a scale below 1."""
     assert x.type.quant is not None
     weights = b.const(2 * ones, Type(x.dtype, None, Quant((0.5,), (0,))))
@@ -230,7 +228,6 @@ def gather_to_small_product(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("gather-to-product", "tf.GatherV2", quantized=True, priority=2)
 def gather_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
-    """Gather by multiplying with a matrix or a kernel of zeros and ones."""
     x, table = node.inputs[0], _table(node)
     if table is None or not _is_selectable(b, x) or not has(b, "tf.Conv2D", "tf.DepthwiseConv2dNative"):
         return None
@@ -258,19 +255,16 @@ def _convolved(b: RuleBuilder, image: Value, run: range) -> Value:
 
 @rule("gather-to-lookup", "tf.GatherV2", quantized=True, priority=3)
 def gather_to_large_lookup(node: Node, b: RuleBuilder) -> Value | None:
-    """Gather along any axis by looking up rows of the data seen as a matrix."""
     return None if _table(node) is None else _as_lookup(node, b, b.context.limits.folded_bytes)
 
 
 @rule("gather-to-product", "tf.GatherV2", quantized=True, priority=3)
 def gather_to_large_product(node: Node, b: RuleBuilder) -> Value | None:
-    """Gather by multiplying with a matrix or a kernel of zeros and ones."""
     return _as_product(node, b, _LARGEST_MATRIX_BYTES)
 
 
 @rule("gather-to-product", "tf.GatherV2", priority=6)
 def run_time_gather_to_product(node: Node, b: RuleBuilder) -> Value | None:
-    """Gather by multiplying with a matrix or a kernel of zeros and ones."""
     x, indices, _ = node.inputs
     if not _is_plain(node) or indices.const is not None or x.dtype != "float32":
         return None

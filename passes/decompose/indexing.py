@@ -47,7 +47,6 @@ def _as_matrix(b: RuleBuilder, x: Value, depth: int) -> Value:
 
 @rule("flatten-gather", "tf.GatherNd", quantized=True)
 def gather_nd_to_gather(node: Node, b: RuleBuilder) -> Value:
-    """Reduce a gather to one with a vector of indices and no batch axes."""
     x, indices = node.inputs
     picked = gather(b, _as_matrix(b, x, size_of(indices, -1)), 0, _flat_positions(b, indices, x))
     return reshape(b, picked, shape_of(node.output))
@@ -79,7 +78,6 @@ def scatter_update_to_gather(node: Node, b: RuleBuilder) -> Value:
 
 @rule("scatter-to-gather", "tf.ScatterNd")
 def distinct_scatter_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """Scatter by gathering each row from the old data or from the updates."""
     indices, updates, _ = node.inputs
     if indices.const is None:
         return None
@@ -116,6 +114,8 @@ def update_slice(node: Node, b: RuleBuilder) -> Value:
         for axis, (whole, part) in enumerate(zip(shape_of(x), shape_of(update)))
         if whole != part or (whole is None and known[axis] != 0)
     ]
+    if not partial:
+        x.static_shape()
     return _overwritten(b, x, update, partial)
 
 
@@ -183,7 +183,6 @@ def band_by_selecting(node: Node, b: RuleBuilder) -> Value:
 
 @rule("move-by-gather", "tf.ReverseSequence", quantized=True)
 def reverse_sequence_to_gather(node: Node, b: RuleBuilder) -> Value:
-    """Move data by gathering it with a table of positions."""
     x, lengths = node.inputs
     rank = x.static_rank()
     leading = [node["batch_dim"] % rank, node["seq_dim"] % rank]

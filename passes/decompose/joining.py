@@ -47,7 +47,6 @@ def concat_in_groups(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("merge-axes", "tf.ConcatV2", quantized=True)
 def concat_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     parts, axis = _parts(node)
     if node.output.static_rank() <= 4 or not has(b, "tf.ConcatV2"):
         return None
@@ -92,7 +91,6 @@ def _pad_axis(b: RuleBuilder, x: Value, axis: int, margin: tuple[int, int], fill
 
 @rule("merge-axes", "tf.Pad", "tf.PadV2", quantized=True)
 def pad_axis_by_axis(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     x, _, *filler = node.inputs
     if x.static_rank() <= 4 or not has(b, node.op):
         return None
@@ -117,7 +115,6 @@ def pad_to_concat(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("exchange-pads", "tf.PadV2", priority=2)
 def pad_then_add(node: Node, b: RuleBuilder) -> Value | None:
-    """Turn padding with zeros into padding with a value, or the reverse."""
     x, filler = node.inputs[0], _filler(node, b).constant()
     if x.dtype not in NUMBERS:
         return None
@@ -142,7 +139,6 @@ def pad_by_masking(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("move-by-gather", "tf.MirrorPad", quantized=True)
 def mirror_pad_to_gather(node: Node, b: RuleBuilder) -> Value:
-    """Move data by gathering it with a table of positions."""
     x = node.inputs[0]
     for axis, margin in _margins(node).items():
         size = size_of(x, axis)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from surgery.ir import FLOATS, Node, Value
+from surgery.ops.declare import expand
 from surgery.rewrite import RuleBuilder, rule
 
 from .broadcasting import broadcast_operands, broadcast_to
@@ -34,7 +35,6 @@ def mirror_comparison(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("exchange-comparisons", *_NEGATED)
 def negate_comparison(node: Node, b: RuleBuilder) -> Value | None:
-    """Express a comparison by the others."""
     opposite = _NEGATED[node.op]
     if has(b, node.op) or not has(b, opposite, _MIRRORED.get(opposite, opposite)):
         return None
@@ -45,13 +45,11 @@ def negate_comparison(node: Node, b: RuleBuilder) -> Value | None:
 
 @formula("exchange-comparisons", "tf.Equal", NUMBERS, needs=list(_MIRRORED), priority=1)
 def equal_by_order(x: Term, y: Term) -> Term | None:
-    """Express a comparison by the others."""
     return None if has(x.b, "tf.Equal") else x.op("LessEqual", y).op("LogicalAnd", x.op("GreaterEqual", y))
 
 
 @formula("exchange-comparisons", "tf.NotEqual", NUMBERS, needs=list(_MIRRORED), priority=1)
 def not_equal_by_order(x: Term, y: Term) -> Term | None:
-    """Express a comparison by the others."""
     return None if has(x.b, "tf.NotEqual") else x.op("Equal", y).op("LogicalNot")
 
 
@@ -63,13 +61,11 @@ def is_nan(x: Term) -> Term:
 
 @formula("classify-by-comparing", "tf.IsInf", needs=["tf.Equal"])
 def is_inf(x: Term) -> Term:
-    """Find NaNs and infinities by comparing."""
     return abs(x).op("Equal", np.inf)
 
 
 @formula("classify-by-comparing", "tf.IsFinite", needs=["tf.Less", "tf.Greater"])
 def is_finite(x: Term) -> Term:
-    """Find NaNs and infinities by comparing."""
     return abs(x).op("Less", np.inf)
 
 
@@ -81,13 +77,11 @@ def and_to_or(x: Term, y: Term) -> Term:
 
 @formula("exchange-logic", "tf.LogicalOr", BOOL, needs=["tf.LogicalAnd"])
 def or_to_and(x: Term, y: Term) -> Term:
-    """Express and, or and not by each other or by a comparison."""
     return x.op("LogicalNot").op("LogicalAnd", y.op("LogicalNot")).op("LogicalNot")
 
 
 @formula("exchange-logic", "tf.LogicalNot", BOOL, needs=["tf.Equal"])
 def not_to_equal(x: Term) -> Term:
-    """Express and, or and not by each other or by a comparison."""
     return x.op("Equal", False)
 
 
@@ -98,7 +92,9 @@ def as_mask(b: RuleBuilder, condition: Value, depth: int = _LOOK_BACK) -> Term:
     that no bool tensor is left.
     """
     node = condition.node
-    if depth and node.op.startswith("tf.") and b.target.objection(node) is not None:
+    if depth and node.op.startswith(("tf.", "tfl.")) and b.target.objection(node) is not None:
+        if node.op.startswith("tfl.") and node.spec and node.spec.definition:
+            return as_mask(b, expand(node, b)[condition.index], depth - 1)  # a comparison of quantized values
         mask = _mask_from_operands(b, condition, depth - 1)
         if mask is not None:
             return mask
@@ -155,9 +151,8 @@ def cast_by_selecting(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("logic-to-arithmetic", "tf.Cast", priority=2)
 def cast_of_condition(node: Node, b: RuleBuilder) -> Value | None:
-    """Compute with conditions as numbers that are 0 or 1."""
     (x,) = node.inputs
-    return as_mask(b, x).cast(node.output.dtype).value if x.dtype == "bool" and x.node.op.startswith("tf.") else None
+    return as_mask(b, x).cast(node.output.dtype).value if x.dtype == "bool" else None
 
 
 @rule("exchange-selects", "tf.Select", quantized=True)
@@ -171,13 +166,15 @@ def select_to_v2(node: Node, b: RuleBuilder) -> Value:
 
 @rule("exchange-selects", "tf.SelectV2", quantized=True)
 def select_to_v1(node: Node, b: RuleBuilder) -> Value | None:
-    """Turn the select that broadcasts into the one that does not, or the reverse."""
-    return b.op("tf.Select", *broadcast_operands(b, node)) if has(b, "tf.Select") else None
+    if not has(b, "tf.Select"):
+        return None
+    if not has(b, "tf.Shape"):
+        node.output.static_shape()
+    return b.op("tf.Select", *broadcast_operands(b, node))
 
 
 @rule("exchange-logic", "tf.SelectV2", priority=1)
 def select_among_conditions(node: Node, b: RuleBuilder) -> Value | None:
-    """Express and, or and not by each other or by a comparison."""
     condition, x, y = (Term(b, value) for value in node.inputs)
     if x.dtype != "bool":
         return None
@@ -199,7 +196,6 @@ def select_to_gather(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("logic-to-arithmetic", "tf.SelectV2", priority=2)
 def select_to_arithmetic(node: Node, b: RuleBuilder) -> Value | None:
-    """Compute with conditions as numbers that are 0 or 1."""
     condition, x, y = node.inputs
     if x.dtype not in NUMBERS:
         return None

@@ -54,7 +54,6 @@ def _stacks(node: Node, b: RuleBuilder) -> list[Value]:
 
 @rule("merge-axes", "tf.BatchMatMulV2")
 def one_batch_axis(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     if not has(b, node.op) or not node.output.type.is_static:
         return None
     return reshape(b, b.op(node.op, *_stacks(node, b), **node.attrs), shape_of(node.output))
@@ -62,7 +61,6 @@ def one_batch_axis(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("unbatch-matmul", "tf.BatchMatMulV2", priority=2)
 def matrix_by_matrix(node: Node, b: RuleBuilder) -> Value | None:
-    """Do a batched matrix product by plain ones."""
     count = product(shape_of(node.output)[:-2])
     if count is None or count > _MOST_PRODUCTS:
         return None

@@ -20,7 +20,6 @@ from .windows import taps, visited, windows_of
 
 @rule("volume-by-planes", "tf.MaxPool3D", "tf.AvgPool3D", quantized=True)
 def pool_by_planes(node: Node, b: RuleBuilder) -> Value | None:
-    """Run a 3-D convolution or pool by 2-D ones."""
     if is_channels_first(node):
         return None
 
@@ -84,7 +83,6 @@ def average_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("window-by-slicing", "tf.MaxPool", "tf.AvgPool", priority=1)
 def pool_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
-    """Slide a window by combining one slice of the image for each of its elements."""
     (x,) = node.inputs
     if not _is_spatial(node) or x.dtype not in FLOATS:
         return None
@@ -108,7 +106,6 @@ def pool_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("window-by-slicing", "tf.Dilation2D")
 def dilation_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
-    """Slide a window by combining one slice of the image for each of its elements."""
     x, kernel = node.inputs
     if x.dtype != "float32":
         return None
@@ -163,7 +160,6 @@ def nearest_by_gather(node: Node, b: RuleBuilder) -> Value:
 
 @rule("resize-by-gather", "tf.ResizeBilinear", priority=1)
 def bilinear_by_gather(node: Node, b: RuleBuilder) -> Value:
-    """Resize by gathering rows and columns, and blending them."""
     x = b.cast(node.inputs[0], "float32")
     for axis, how in _resizings(node):
         lower, upper, weight = linear_sources(*how)

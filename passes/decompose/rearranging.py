@@ -49,7 +49,6 @@ def _essentials(node: Node) -> tuple[Shape, list[int]]:
 
 @rule("merge-axes", "tf.Transpose", quantized=True)
 def merge_transposed_axes(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     x, (shape, order) = node.inputs[0], _essentials(node)
     if len(order) == x.static_rank() > 1:
         return None
@@ -87,7 +86,6 @@ def _as_gather(node: Node, b: RuleBuilder, most_bytes: int) -> Value | None:
 
 @rule("move-by-gather", "tf.Transpose", quantized=True)
 def small_transpose_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """Move data by gathering it with a table of positions."""
     return None if has(b, "tf.Transpose") else _as_gather(node, b, SMALL_TABLE_BYTES)
 
 
@@ -114,7 +112,6 @@ def transpose_by_slices(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("move-by-gather", "tf.Transpose", quantized=True, priority=3)
 def large_transpose_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """Move data by gathering it with a table of positions."""
     return _as_gather(node, b, b.context.limits.folded_bytes)
 
 
@@ -129,7 +126,6 @@ def reverse_to_slice(node: Node, b: RuleBuilder) -> Value:
 
 @rule("move-by-gather", "tf.Roll", quantized=True)
 def roll_to_gather(node: Node, b: RuleBuilder) -> Value:
-    """Move data by gathering it with a table of positions."""
     x, shifts, axes = node.inputs
     shifts = reshape(b, b.cast(shifts, "int32"), [axes.type.size])
     for position, axis in enumerate(axes.constant().reshape(-1) % x.static_rank()):
@@ -188,7 +184,6 @@ def separate_crops(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("blocks-by-transposing", "tf.SpaceToBatchND", quantized=True, priority=1)
 def space_to_batch(node: Node, b: RuleBuilder) -> Value:
-    """Move blocks between space and depth or batch by reshaping and transposing."""
     x = pad(b, node.inputs[0], dict(enumerate(map(tuple, node["paddings"]), 1)))
     for axis, block in reversed(list(enumerate(node["block_shape"], 1))):
         batch, *sizes = shape_of(x)
@@ -200,7 +195,6 @@ def space_to_batch(node: Node, b: RuleBuilder) -> Value:
 
 @rule("blocks-by-transposing", "tf.BatchToSpaceND", quantized=True, priority=1)
 def batch_to_space(node: Node, b: RuleBuilder) -> Value | None:
-    """Move blocks between space and depth or batch by reshaping and transposing."""
     x, _, crops = node.inputs
     if crops.constant().any():
         return None

@@ -59,14 +59,12 @@ def _run_by_run(node: Node, b: RuleBuilder, reduce_middle: Callable[[Value], Val
 
 @rule("to-reshape", *_REDUCTIONS, quantized=True)
 def reduce_nothing(node: Node, b: RuleBuilder) -> Value | None:
-    """Replace an op that keeps the elements in order by a reshape to a constant shape."""
     x = node.inputs[0]
     return reshape(b, x, shape_of(node.output)) if all(shape_of(x)[axis] == 1 for axis in _axes(node)) else None
 
 
 @rule("merge-axes", *_REDUCTIONS, quantized=True)
 def reduce_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     return _run_by_run(node, b, lambda x: b.op(node.op, x, [1], keep_dims=True)) if has(b, node.op) else None
 
 
@@ -93,7 +91,6 @@ def sum_to_mean(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("exchange-reductions", "tf.Mean")
 def mean_to_native_sum(node: Node, b: RuleBuilder) -> Value | None:
-    """Express a reduction by a related one."""
     return _mean_as_sum(node, b) if has(b, "tf.Sum") else None
 
 
@@ -103,7 +100,6 @@ def _mean_as_sum(node: Node, b: RuleBuilder) -> Value:
 
 @rule("exchange-reductions", "tf.Max", "tf.Min", "tf.All", "tf.Any")
 def reduce_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
-    """Express a reduction by a related one."""
     x, opposite = Term(b, node.inputs[0]), _OPPOSITE[node.op]
     pools = ["tf.MaxPool"] if opposite == "tf.Max" else []
     if has(b, node.op) or not has(b, opposite, *pools) or x.dtype not in (*SIGNED, "bool"):
@@ -147,7 +143,6 @@ def sum_to_product(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("exchange-reductions", "tf.Sum", priority=2)
 def sum_to_pooled_mean(node: Node, b: RuleBuilder) -> Value | None:
-    """Express a reduction by a related one."""
     x = Term(b, node.inputs[0])
     if x.dtype not in FLOATS or has(b, "tf.Mean") or not has(b, "tf.AvgPool"):
         return None
@@ -156,7 +151,6 @@ def sum_to_pooled_mean(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("exchange-reductions", "tf.Mean", priority=3)
 def mean_to_any_sum(node: Node, b: RuleBuilder) -> Value | None:
-    """Express a reduction by a related one."""
     return None if has(b, "tf.Sum") else _mean_as_sum(node, b)
 
 
@@ -209,7 +203,6 @@ def cumsum_on_rows(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("exchange-reductions", "tf.ArgMax", "tf.ArgMin")
 def position_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
-    """Express a reduction by a related one."""
     x, axis = node.inputs
     if has(b, node.op) or not has(b, _OPPOSITE[node.op]) or x.dtype not in SIGNED:
         return None
@@ -218,7 +211,6 @@ def position_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("merge-axes", "tf.ArgMax", "tf.ArgMin", quantized=True)
 def position_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     x, (axis,) = node.inputs[0], _axes(node)
     if x.static_rank() <= 4 or not has(b, node.op):
         return None

@@ -29,13 +29,11 @@ def ceil_to_floor(x: Term) -> Term:
 
 @formula("exchange-rounding", "tf.Floor", needs=["tf.Ceil"])
 def floor_to_ceil(x: Term) -> Term:
-    """Round in one direction by rounding in another."""
     return -(-x).op("Ceil")
 
 
 @formula("exchange-rounding", "tf.Floor", FLOAT32)
 def floor_to_round(x: Term) -> Term | None:
-    """Round in one direction by rounding in another."""
     if not has(x.b, "tf.Round") and x.b.target.format != "tflite":
         return None
     nearest = x.op("Round")
@@ -44,7 +42,6 @@ def floor_to_round(x: Term) -> Term | None:
 
 @formula("exchange-rounding", "tf.Round", FLOAT32, needs=["tf.Floor", "tf.Ceil"])
 def round_to_floor(x: Term) -> Term:
-    """Round in one direction by rounding in another."""
     floor = x.op("Floor")
     odd = floor - (floor * 0.5).op("Floor") * 2
     # One unit in the last place tips a half upwards from an odd number.
@@ -78,7 +75,6 @@ def float_floor_div(x: Term, y: Term) -> Term:
 
 @formula("whole-quotient", "tf.TruncateDiv")
 def float_truncate_div(x: Term, y: Term) -> Term:
-    """Divide, then round the quotient."""
     quotient = _quotient(x, y)
     return quotient.op("Relu").op("Floor") - (-quotient).op("Relu").op("Floor")
 
@@ -92,13 +88,11 @@ def floor_div_to_truncate_div(x: Term, y: Term) -> Term:
 
 @formula("exchange-quotients", "tf.TruncateDiv", INTEGERS & SIGNED, needs=["tf.FloorDiv"])
 def truncate_div_to_floor_div(x: Term, y: Term) -> Term:
-    """Get the quotient that rounds down from the one that rounds towards zero, or the reverse."""
     return abs(x).op("FloorDiv", abs(y)) * x.op("Sign") * y.op("Sign")
 
 
 @formula("exchange-quotients", "tf.RealDiv", INTEGERS)
 def integer_div(x: Term, y: Term) -> Term:
-    """Get the quotient that rounds down from the one that rounds towards zero, or the reverse."""
     return x.op("TruncateDiv", y)
 
 
@@ -110,13 +104,11 @@ def mod_to_floor_mod(x: Term, y: Term) -> Term:
 
 @formula("remainder-by-quotient", "tf.Mod", NUMBERS)
 def mod_by_quotient(x: Term, y: Term) -> Term:
-    """Take a remainder as x - y * quotient, or from the other kind of remainder."""
     return _remainder(x, y, "TruncateDiv")
 
 
 @formula("remainder-by-quotient", "tf.FloorMod", NUMBERS)
 def floor_mod_by_quotient(x: Term, y: Term) -> Term:
-    """Take a remainder as x - y * quotient, or from the other kind of remainder."""
     return _remainder(x, y, "FloorDiv")
 
 

@@ -162,7 +162,6 @@ def to_plain_strided_slice(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("exchange-slices", "tf.StridedSlice", quantized=True)
 def strided_slice_to_slice(node: Node, b: RuleBuilder) -> Value | None:
-    """Turn a slice into the plainest kind that the target has."""
     if not _is_constant(node) or not has(b, "tf.Slice"):
         return None
     x, cuts = node.inputs[0], _cuts(node)
@@ -178,7 +177,6 @@ def strided_slice_to_slice(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("merge-axes", "tf.Slice", "tf.StridedSlice", quantized=True)
 def slice_axis_by_axis(node: Node, b: RuleBuilder) -> Value | None:
-    """Lower an op's rank by merging the axes that it treats alike."""
     x = node.inputs[0]
     if not _is_constant(node) or x.static_rank() <= 3 or not has(b, "tf.Slice", "tf.StridedSlice"):
         return None
@@ -209,7 +207,6 @@ def slice_to_split(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("move-by-gather", "tf.Slice", "tf.StridedSlice", quantized=True, priority=1)
 def slice_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """Move data by gathering it with a table of positions."""
     if not _is_constant(node):
         return None
     x = node.inputs[0]
@@ -225,7 +222,6 @@ def _bound(b: RuleBuilder, vector: Value, position: int) -> Term:
 
 @rule("move-by-gather", "tf.Slice", quantized=True, priority=1)
 def run_time_slice_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """Move data by gathering it with a table of positions."""
     if _is_constant(node):
         return None
     x, begin, _ = node.inputs
@@ -239,7 +235,6 @@ def run_time_slice_to_gather(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("move-by-gather", "tf.StridedSlice", quantized=True, priority=1)
 def run_time_index_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """Move data by gathering it with a table of positions."""
     if _is_constant(node) or node["ellipsis_mask"] or node["new_axis_mask"]:
         return None
     x, *bounds = node.inputs
@@ -260,7 +255,7 @@ def run_time_index_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     return b.op("tf.StridedSlice", x, begin, end, strides, **node.attrs)
 
 
-@rule("to-reshape", "tf.Squeeze", "tf.ExpandDims", "tf.Reshape", quantized=True)
+@rule("to-reshape", "tf.Squeeze", "tf.ExpandDims", "tf.Reshape", quantized=True, undoes="reshape-to-squeeze")
 def to_reshape(node: Node, b: RuleBuilder) -> Value | None:
     """Replace an op that keeps the elements in order by a reshape to a constant shape."""
     x, shape = node.inputs[0], shape_of(node.output)
@@ -271,6 +266,22 @@ def to_reshape(node: Node, b: RuleBuilder) -> Value | None:
     unknown = iter([axis for axis, size in enumerate(shape_of(x)) if size is None])
     sizes = [run_time_size(b, x, next(unknown)) if size is None else b.const(size) for size in shape]
     return b.op("tf.Reshape", x, b.op("tf.Pack", *sizes))
+
+
+@rule("reshape-to-squeeze", "tf.Reshape", quantized=True)
+def reshape_to_squeeze(node: Node, b: RuleBuilder) -> Value | None:
+    """Drop and add axes of size 1 by the ops that do just that."""
+    x, shape = node.inputs[0], node.output.shape
+    if not (x.type.is_static and node.output.type.is_static) or has(b, "tf.Reshape"):
+        return None
+    old, new = list(shape_of(x)), list(shape or ())
+    if [size for size in old if size != 1] != [size for size in new if size != 1]:
+        return None
+    if 1 in old:
+        x = b.op("tf.Squeeze", x, squeeze_dims=[axis for axis, size in enumerate(old) if size == 1])
+    for axis in (axis for axis, size in enumerate(new) if size == 1):
+        x = b.op("tf.ExpandDims", x, axis)
+    return x
 
 
 @rule("size-from-shape", "tf.Size")

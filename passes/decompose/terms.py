@@ -159,4 +159,4 @@ def formula(
 def interpolate(function: Callable[[Array], Array], low: float, high: float, degree: int) -> list[float]:
     """The coefficients, the constant one first, of the polynomial that meets a function at Chebyshev's points."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=(low, high))
-    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return np.asarray(series.convert(kind=np.polynomial.Polynomial).coef, np.float64).tolist()

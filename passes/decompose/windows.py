@@ -13,6 +13,7 @@ from surgery.ops.windows import Window, is_channels_first, spatial_windows
 from surgery.rewrite import RuleBuilder, rule
 
 from .native import has
+from .terms import LARGEST
 from .views import concat, gather, pad, reshape, shape_of, size_of, take, transpose
 
 CONVOLUTIONS = ("tf.Conv2D", "tf.DepthwiseConv2dNative")
@@ -66,7 +67,7 @@ def separate_padding(node: Node, b: RuleBuilder) -> Value | None:
     """Pad beforehand, rather than by a layer's explicit padding."""
     if node["padding"] != "EXPLICIT" or is_channels_first(node):
         return None
-    x = padded(b, node.inputs[0], windows_of(node), -np.inf if node.op == "tf.MaxPool" else None)
+    x = padded(b, node.inputs[0], windows_of(node), -LARGEST if node.op == "tf.MaxPool" else None)
     return b.op(node.op, x, *node.inputs[1:], **{**node.attrs, "padding": "VALID", "explicit_paddings": ()})
 
 
@@ -81,7 +82,6 @@ def patches_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("patches-by-slicing", "tf.ExtractImagePatches", quantized=True)
 def patches_by_gathering(node: Node, b: RuleBuilder) -> Value:
-    """Cut an image into patches by slicing or gathering its rows and columns."""
     (image,), windows = node.inputs, windows_of(node)
     x = padded(b, image, windows)
     for axis, window in enumerate(windows, 1):

@@ -247,3 +247,18 @@ def test_a_size_that_a_rule_needs_is_asked_for():
 
 def test_a_quotient_is_not_rounded_from_a_reciprocal():
     assert "cannot divide" in repair(one_op("tf.FloorDiv", f32(3), 49.0), "nnapi-1.0").refusal
+
+
+def test_integers_computed_as_floats_are_cast_once_each_way():
+    _, ops = run(lambda t, x: t.Mul(t.Add(t.Transpose(x, [1, 0]), 3), 5), "nnapi-1.2", i32(2, 3))
+    assert ops["CAST"] == 2
+
+
+def test_a_cast_that_truncates_is_kept():
+    _, ops = run(lambda t, x: t.Cast(t.Add(t.Cast(x, DstT="int32"), 3), DstT="float32"), "nnapi-1.2", f32(2, 3))
+    assert ops["CAST"] == 2
+
+
+def test_axes_of_one_are_moved_without_a_reshape():
+    _, ops = run(lambda t, x: t.Reshape(x, [3, 1, 2]), variant("tflite", "ops", "SQUEEZE EXPAND_DIMS"), f32(1, 3, 2))
+    assert ops == {"SQUEEZE": 1, "EXPAND_DIMS": 1}
