@@ -57,7 +57,8 @@ def find_blockers(model: Model, target: Target, bindings: Bindings, limits: Limi
     if model.format != target.format:
         reason = f"the model is a .{model.format}, and {target.name} runs .{target.format} files"
         conversion = "flex-to-builtin" if target.format == "tflite" else "decompose"
-        blockers.insert(0, Blocker(_FILE_FORMAT, (), reason, conversion))
+        others = [blocker for blocker in blockers if blocker.repair != conversion]
+        blockers = [Blocker(_FILE_FORMAT, (), reason, conversion), *others]
     if blockers or unsized:
         blockers += unrepaired_blockers(job, failures)
     blockers += [*unsized, *stopped]

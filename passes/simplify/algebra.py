@@ -24,7 +24,7 @@ _NEUTRAL = {
 }
 
 
-@simplify("tf.Identity", quantized=True)
+@simplify("tf.Identity", quantized=True, priority=-1)
 def drop_identity(node: Node, b: RuleBuilder) -> Value:
     """Remove ops that change nothing, and merge pairs that are one op."""
     return node.inputs[0]

@@ -17,10 +17,14 @@ _CONTROL = -1  # the key of an ordering edge; a data edge's key is the operand's
 class _Edges(nx.MultiDiGraph):
     """Edits the adjacency dicts directly: the general methods and views cost five times as much per edge."""
 
+    order: list[Node] | None = None  # the last topological order, until an edit outdates it
+
     def attach(self, node: Node) -> None:
+        self.order = None
         self._succ[node], self._pred[node], self._node[node] = {}, {}, {}
 
     def detach(self, node: Node) -> None:
+        self.order = None
         for before in self._pred.pop(node):
             del self._succ[before][node]
         for after in self._succ.pop(node):
@@ -28,12 +32,14 @@ class _Edges(nx.MultiDiGraph):
         del self._node[node]
 
     def connect(self, start: Node, end: Node, key: int) -> None:
+        self.order = None
         keys = self._succ[start].get(end)
         if keys is None:
             keys = self._succ[start][end] = self._pred[end][start] = {}
         keys[key] = {}
 
     def disconnect(self, start: Node, end: Node, key: int) -> None:
+        self.order = None
         keys = self._succ[start][end]
         del keys[key]
         if not keys:
@@ -216,11 +222,20 @@ class Graph:
 
     def ordered(self) -> list[Node]:
         """The nodes, each after all that it needs, and otherwise in the order in which they were added."""
+        if self._edges.order is None:
+            self._edges.order = self._sorted()
+        return list(self._edges.order)
+
+    def _sorted(self) -> list[Node]:
         entering = self._edges.entering
         order: list[Node] = []
         finished: dict[Node, bool] = {}
         for root in self._edges:
             if root in finished:
+                continue
+            if entering(root).keys() <= finished.keys():
+                finished[root] = True
+                order.append(root)
                 continue
             finished[root] = False
             stack = [(root, iter(entering(root)))]

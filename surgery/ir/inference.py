@@ -155,11 +155,12 @@ def constant_results(node: Node, growth: int = FREE_GROWTH) -> list[Array] | Non
         return None
     if node.output.partial is not None and all(value.partial and value.partial[1].all() for value in node.outputs):
         return [value.partial[0] for value in node.outputs if value.partial]
+    for value in node.inputs:
+        if value.const is None and not value.is_absent:
+            return None
     arrays = [value.const for value in node.inputs]
-    if not arrays or any(array is None and not value.is_absent for array, value in zip(arrays, node.inputs)):
-        return None
     spec = node.spec
-    if spec is None or spec.kernel is None or not spec.pure:
+    if not arrays or spec is None or spec.kernel is None or not spec.pure:
         return None
     if any(value.dtype in ("list", "variant", "resource", "unknown") for value in node.outputs):
         return None

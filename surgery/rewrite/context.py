@@ -46,10 +46,10 @@ class Bindings:
 class Context:
     """One job. Without `--target`, `target` accepts whatever the output format can hold, and `cleanup` is off.
 
-    `pinned` holds, by tensor name, each input or variable that a pass replaced by a constant of its own choice, so
-    that verification gives the original the same value. `repairs` lists, by `Node.source`, the passes that took out
-    each node of the user's file or what it had become. `declined` holds, by pass and op, why a pass that the user named left a node alone.
-    `observer` is called after each step that changed something, with the names of the passes that took part.
+    `pinned` holds, by tensor name, each input or variable that a pass replaced by a constant, so that verification
+    gives the original the same value. `repairs` lists, by `Node.source`, the passes that took out each node of the
+    user's file or what it had become. `declined` holds, by pass and op, why a pass left a node alone. `observer` is
+    called after each step that changed something, with the names of the passes that took part.
     """
 
     model: Model
@@ -66,6 +66,7 @@ class Context:
     carried: list[Carried] = field(default_factory=list)
     repairs: dict[tuple[str, str], list[str]] = field(default_factory=dict)
     declined: dict[tuple[str, str], str] = field(default_factory=dict)
+    inferred: dict[Node, list[object]] = field(default_factory=dict, repr=False)
     current: str = ""
     revision: int = 0
 

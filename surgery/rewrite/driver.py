@@ -39,7 +39,7 @@ def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, 
         if node.graph is not graph or node.op == CONST:
             continue
         if infer:
-            infer_node(node)
+            _infer_if_changed(node, context)
         built = _apply_first(node, rules[node.op], context)
         if built is None:
             for nested in node.graphs:
@@ -48,6 +48,17 @@ def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, 
             raise PassError(f"the passes keep rewriting {node.op} '{node.name}' and never settle")
         elif revisit:
             pending += [(new, generation + 1) for new in reversed(built)]
+
+
+def _infer_if_changed(node: Node, context: Context) -> None:
+    """Most walks find most nodes as the last one left them."""
+    if node.graphs or context.inferred.get(node) != _inference_state(node):
+        infer_node(node)
+        context.inferred[node] = _inference_state(node)
+
+
+def _inference_state(node: Node) -> list[object]:
+    return [(value, value.type, value.partial and value.ints()) for value in node.inputs + node.outputs]
 
 
 def _apply_first(node: Node, rules: Sequence[Rule], context: Context) -> list[Node] | None:
