@@ -5,7 +5,9 @@ import itertools
 import numpy as np
 import pytest
 from onnx import numpy_helper
-from onnx_models.making import Fed, assert_raises_exactly, fed, noise, one_node
+from onnx.reference import ReferenceEvaluator
+from onnx_models.making import Fed, assert_raises_exactly, assert_same, fed, noise, one_node, raised
+from support import evaluate
 
 import surgery
 
@@ -174,6 +176,13 @@ RECURRENT = [
 @pytest.mark.parametrize(("op", "operands", "attrs"), [*ELEMENTWISE, *MOVEMENT, *LAYERS, *RECURRENT])
 def test_definition_matches_onnx_runtime(op, operands, attrs):
     assert_raises_exactly(*one_node(op, *operands, **attrs))
+
+
+def test_batch_first_layout_matches_onnx():
+    """ONNX Runtime has no such form, so onnx's evaluator is the reference."""
+    operands = fed(3, 10, 4), noise(1, 20, 4), noise(1, 20, 5) / 2
+    model, inputs = one_node("LSTM", *operands, hidden_size=5, layout=1, results=2)
+    assert_same(evaluate(raised(model), inputs), ReferenceEvaluator(model).run(None, {"x0": inputs[0]}))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
@@ -48,7 +49,12 @@ def check_names(model: ModelProto) -> None:
     """Protobuf hands out text that is not UTF-8 as bytes."""
     nodes = list(all_nodes(model))
     graphs = [model.graph, *(graph for node in nodes for graph in subgraphs(node))]
-    named = [*nodes, *graphs, *model.functions, *(attribute for node in nodes for attribute in node.attribute)]
+    named: list[Any] = [
+        *nodes,
+        *graphs,
+        *model.functions,
+        *(attribute for node in nodes for attribute in node.attribute),
+    ]
     named += [item for graph in graphs for item in (*graph.input, *graph.output, *graph.initializer)]
     texts = [item.name for item in named] + [item.domain for item in (*nodes, *model.functions, *model.opset_import)]
     texts += [text for node in nodes for text in (node.op_type, *node.input, *node.output)]
