@@ -59,6 +59,8 @@ def compare(
         )
     first = Side(before, pairing.before, pinned, limits, clears, carried)
     second = Side(after, pairing.after, {}, limits, clears and after.variable_tensors > 0)
+    first.distrusts_runtime = before.has_skipped_activation
+    second.distrusts_runtime = first.distrusts_runtime and after.has_skipped_activation
     entries = range(len(pairing.before))
     fed = [entry for entry in entries if given and user_data.covers(given, pairing.before[entry], pinned)]
     groups = [[entry] for entry in entries]
@@ -80,6 +82,10 @@ def _streams(subject: Subject) -> bool:
     from ..dialects.tflite.state import is_streaming
 
     return any(is_streaming(node) for node in subject.nodes)
+
+
+def _listed(objections: Mapping[str, SurgeryError]) -> str:
+    return "; ".join(f"{runner}: {error}" for runner, error in objections.items())
 
 
 def _merged(verdicts: Sequence[Verdict], entries: int, warnings: Sequence[str]) -> Verdict:
@@ -108,29 +114,29 @@ class _Comparison:
         ways = runners(self._references[1], self._entries, workers, is_original=False)
         result: Runner | None = next(ways)
         source = self._source(given, result)
-        objections = []
+        objections: dict[str, SurgeryError] = {}
         for original in runners(self._references[0], self._entries, workers, is_original=True):
             try:
                 trials = source.first(original, None if result is None or original.title == result.title else result)
                 break
             except _CANNOT_RUN as error:
-                objections.append(f"{original.title}: {error}")
+                objections[original.title] = error
         else:
             advice = "" if source.is_given else " If it needs particular inputs, give them with --data or --shape."
-            return Verdict("not verified", f"the original cannot be run ({'; '.join(objections)}).{advice}")
-        objections = []
+            return Verdict("not verified", f"the original cannot be run ({_listed(objections)}).{advice}")
+        refuse_both, objections = set() if self._after.subject.runtime else set(objections), {}
         while result is not None:
             try:
                 return self._judge(original, result, source, trials)
             except _CANNOT_RUN as error:
-                if self._is_refusal(error):
+                if self._is_refusal(error) and result.title not in refuse_both:
                     return Verdict(
                         "mismatch", f"{result.title} refuses the result: {error}", (original.title, result.title)
                     )
-                objections.append(f"{result.title}: {error}")
+                objections[result.title] = error
                 self._warnings.append(f"{result.title} could not run the result: {error}")
                 result = next(ways, None)
-        return Verdict("not verified", f"the result cannot be run ({'; '.join(objections)})")
+        return Verdict("not verified", f"the result cannot be run ({_listed(objections)})")
 
     def _source(self, given: Sequence[Mapping[str, Array]] | None, result: Runner | None) -> Trials:
         before, after = self._before, self._after
@@ -160,8 +166,8 @@ class _Comparison:
         score = Score(
             original, result, self._references, self._override or (LOOSE if is_loose else TIGHT), self._coarse
         )
-        if self._after.subject.has_foreign_ops and isinstance(outcome := result.run(first)[0], RuntimeFailure):
-            raise outcome
+        if isinstance(outcome := result.run(first)[0], RuntimeFailure):
+            raise outcome  # many refusals come only with the first run
         score.add(first)
         if not score.faults:
             extra, unseen = cover_branches(self._references[0], first, source)
@@ -265,7 +271,9 @@ class _Comparison:
         first, second = score.before.title, score.after.title
         where = f"both in {first}" if first == second else f"the original in {first}, the result in {second}"
         steps = max((report.steps or 0 for report in score.reports.values()), default=0)
-        error = f"{score.error:.2g} ({steps} quantization step{'s' * (steps > 1)})" if steps else f"{score.error:.2g}"
+        shares = max((report.error for report in score.reports.values() if not report.steps), default=0)
+        errors = [f"{shares:.2g}"] if shares or not steps else []
+        error = " and ".join([*errors, *([f"{steps} quantization step{'s' * (steps > 1)}"] if steps else [])])
         return self._verdict("verified", f"{where}; largest error {error}", score)
 
     def _mismatch(self, score: Score) -> Verdict:

@@ -13,7 +13,7 @@ from ..ir import Array
 from ..limits import Limits
 from ..rewrite import Carried
 from ..runtimes import RUNTIMES, Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers, is_installed
-from .pairing import Entry, Feedback, pinned_value
+from .pairing import Entry, Feedback, bare
 from .subject import Subject
 
 EVALUATOR = "the NumPy evaluator"
@@ -49,6 +49,7 @@ class Side:
     limits: Limits
     clears: bool = False
     carried: Sequence[Carried] = ()
+    distrusts_runtime: bool = False
 
 
 class Runner:
@@ -167,15 +168,12 @@ class Real(Runner):
 def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
     """The installed runtime that should be able to run these entry points of a side, if there is one."""
     subject, chosen = side.subject, [side.entries[entry] for entry in entries]
-    inputs = [names for entry in side.entries for names in entry.input_names]
-    pins_inside = any(
-        all(pinned_value(names, {name: value}) is None for names in inputs) for name, value in side.pinned.items()
-    )
+    defaults = {node.name for node in subject.nodes if node.op == "tf.PlaceholderWithDefault"}
+    pins_inside = not defaults.union(subject.model.variables).isdisjoint(map(bare, side.pinned))
     others = [entry for entry in chosen if entry.index]
     format = subject.model.format
-    if subject.has_flex_ops or pins_inside or any(format != "tflite" or not entry.signature for entry in others):
-        return None
-    if format == "tflite" and subject.has_skipped_activation:
+    is_out_of_reach = any(format != "tflite" or not entry.signature for entry in others)
+    if subject.has_flex_ops or side.distrusts_runtime or pins_inside or is_out_of_reach:
         return None
     for runtime in (subject.runtime, _DEFAULT_RUNTIMES[format]):
         takes_format = runtime in RUNTIMES and RUNTIMES[runtime].format == format

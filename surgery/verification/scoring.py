@@ -49,7 +49,13 @@ class Score:
 
     def add(self, trials: Sequence[Trial], stop_at_fault: bool = True) -> None:
         """Score trials. One whose inputs the original refuses is skipped."""
-        taken = [(trial, want) for trial, want in zip(trials, self.before.run(trials)) if isinstance(want, list)]
+        try:
+            wanted = self.before.run(trials)
+        except SurgeryError:
+            if not self.counted:
+                raise
+            return
+        taken = [(trial, want) for trial, want in zip(trials, wanted) if isinstance(want, list)]
         for (trial, want), got in zip(taken, self.after.run([trial for trial, _ in taken])):
             if isinstance(got, SurgeryError):
                 self.faults.append(Fault(trial, 0, f"{self.after.title} cannot run the result: {got}"))

@@ -433,3 +433,17 @@ def test_a_fault_at_the_far_end_of_a_ring_buffer():
         return build_model([f32(1)], body, variables={"v": Variable(f32(20), np.zeros(20, np.float32))})
 
     assert verdict_of(delayed(1.0), delayed(2.0)).status == "mismatch"
+
+
+def test_without_a_target_a_refusal_of_both_models_is_only_a_warning(saved):
+    refused = one_op("tfl.TANH", Type("float64", (3,)))
+    verdict = verdict_of(saved(refused), saved(refused))
+    assert verdict.status == "verified" and "LiteRT could not run the result" in verdict.warnings[0]
+    assert verdict_of(saved(refused), saved(refused, "litert")).status == "mismatch"
+
+
+def test_a_fused_tanh_that_the_runtime_skips_is_a_mismatch(saved):
+    before = build_model([f32(3)], lambda b, x: b.op("tfl.TANH", b.op("tfl.ADD", x, 1.0)))
+    fused = one_op("tfl.ADD", f32(3), 1.0, fused_activation_function="TANH")
+    assert verdict_of(saved(before), saved(fused)).status == "mismatch"
+    assert verdict_of(saved(fused), saved(before)).status == "verified"
