@@ -105,7 +105,7 @@ def _compare(context: Context, reference: Model | None, path: Path, checking: Ch
         _check_as_written(replace(context, model=written))
     return compare(
         Subject(reference, checking.original if context.bindings == Bindings() else None),
-        Subject(written, path, context.target.runtime),
+        Subject(written, path, context.target.runtime if context.cleanup else ""),
         pinned=context.pinned,
         carried=context.carried,
         data=checking.data,
