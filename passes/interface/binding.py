@@ -15,7 +15,7 @@ from ..training.handles import share_predicates
 from .cutting import cut_at, drop_unreachable, feed_piped_defaults
 from .names import Names
 from .outputs import likely_outputs
-from .shapes import fix_batch, forget_declared_shapes, give_shape
+from .shapes import forget_declared_shapes, give_shape, settle_shapes
 from .values import revive_frozen_state, set_tensor, set_tflite_variable, take_initial_state
 
 _LISTED_CANDIDATES = 12
@@ -47,8 +47,7 @@ def bind_interface(model: Model, context: Context) -> None:
         if is_cut or model.format == "pb":
             _check_cuts(graph)
             _drop_unused_inputs(model, graph, context, is_news=bool(model.signatures) and not is_cut)
-        if context.target.static_shapes:
-            fix_batch(graph, context)
+        settle_shapes(model, graph, context)
     if is_cut:
         _update_signatures(model)
 

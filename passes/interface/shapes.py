@@ -9,10 +9,14 @@ from surgery.errors import ModelError, UsageError
 from surgery.ir import CONST, Graph, Model, Node, Shape, Value, infer_graph
 from surgery.rewrite import Context, Phase, graph_pass
 
-from ..training.editing import through_identities
-from ..training.vocabulary import tf_ops
+from ..control.functions import inline_functions
+from ..training.flags import training_flags
+from ..training.foresight import Foresight
+from ..training.handles import handed_on
+from ..training.vocabulary import HANDING_ON, READ, SWITCHES, VARIABLES, tf_ops
 
 _IMAGE_LAYERS = tf_ops("Conv2D DepthwiseConv2dNative MaxPool AvgPool ResizeBilinear ResizeNearestNeighbor LRN")
+_BRANCHING = ("if", "tf.If", "tf.StatelessIf")
 _PRODUCTS = {"tf.MatMul": ("transpose_a", "transpose_b"), "tf.BatchMatMulV2": ("adj_x", "adj_y")}
 
 
@@ -38,7 +42,35 @@ def forget_declared_shapes(graph: Graph, changed: Iterable[Value]) -> None:
         infer_graph(graph)
 
 
-def fix_batch(graph: Graph, context: Context) -> None:
+def settle_shapes(model: Model, graph: Graph, context: Context) -> None:
+    """Give the inputs the ranks and sizes that the target needs, or ask for them."""
+    target = context.target
+    if target.static_shapes or target.format != model.format:
+        _deduce_ranks(graph, context)
+    if not target.static_shapes:
+        return
+    _fix_batch(graph, context)
+    unknown = [value for value in graph.inputs if not value.type.is_static]
+    if unknown and model.format == "pb":
+        inline_functions.function(model, context)
+        flags = {flag.tensor: flag.inference for flag in training_flags(model, graph) if flag.tensor.const is None}
+        needed = Foresight(graph, flags).needed()
+        unknown = [value for value in unknown if value.node in needed and value not in flags]
+    if unknown:
+        described = ", ".join(f"'{value.label}' is {value.type}" for value in unknown)
+        advice = " ".join(f"--shape {_as_typed(value.label, value.shape)}" for value in unknown)
+        raise UsageError(f"{target.name} needs fixed sizes, but {described}. Give them: {advice}")
+
+
+def _deduce_ranks(graph: Graph, context: Context) -> None:
+    for value in graph.inputs:
+        if value.shape is None and (shape := _deduced_shape(value)) is not None:
+            give_shape(value, shape, context)
+            if shape:
+                context.assume(f"'{value.label}' has no shape in the file; its readers take {value.type}")
+
+
+def _fix_batch(graph: Graph, context: Context) -> None:
     """An unknown batch becomes 1, or whatever the user gave the other inputs."""
     given = {shape[0] for shape in context.bindings.shapes.values() if shape}
     batch = (given.pop() if len(given) == 1 else None) or 1
@@ -50,30 +82,14 @@ def fix_batch(graph: Graph, context: Context) -> None:
 
 
 @graph_pass("set-shapes", Phase.STRUCTURE, priority=90)
-def settle_shapes(model: Model, context: Context) -> None:
+def check_shapes(model: Model, context: Context) -> None:
     """Give the inputs the sizes of --shape, and a batch of 1 where the target needs fixed sizes."""
-    target = context.target
-    for graph in model.graphs:
-        for value in graph.inputs:
-            needs_rank = value.shape is None and (target.static_shapes or target.format != model.format)
-            if needs_rank and (shape := _deduced_shape(value)) is not None:
-                give_shape(value, shape, context)
-                context.assume(f"'{value.label}' has no shape in the file; its readers take {value.type}")
-        if target.static_shapes:
-            fix_batch(graph, context)
-            _require_fixed_sizes(graph, context)
-        if context.bindings.shapes and model.format != "onnx":
-            try:
-                infer_graph(graph, strict=True)
-            except ModelError as error:
-                raise UsageError(f"the model does not fit the sizes given with --shape: {error}") from error
-
-
-def _require_fixed_sizes(graph: Graph, context: Context) -> None:
-    if unknown := [value for value in graph.inputs if not value.type.is_static]:
-        described = ", ".join(f"'{value.label}' is {value.type}" for value in unknown)
-        flags = " ".join(f"--shape {_as_typed(value.label, value.shape)}" for value in unknown)
-        raise UsageError(f"{context.target.name} needs fixed sizes, but {described}. Give them: {flags}")
+    # Only now are the branches gone that are never taken, and may be senseless at these sizes.
+    for graph in model.graphs if context.bindings.shapes and model.format != "onnx" else ():
+        try:
+            infer_graph(graph, strict=True)
+        except ModelError as error:
+            raise UsageError(f"the model does not fit the sizes given with --shape: {error}") from error
 
 
 def _as_typed(name: str, shape: Shape | None) -> str:
@@ -90,26 +106,32 @@ def _deduced_shape(value: Value) -> Shape | None:
         for user, slot in pending.pop().uses:
             if shape := _shape_asked(user) if slot == 0 else None:
                 return shape
-            if user.op == "if" and slot == 0:
+            if (user.op in SWITCHES and slot == 1) or (user.op in _BRANCHING and slot == 0):
                 return ()
             spec = user.spec
-            others = [through_identities(other) for at, other in enumerate(user.inputs) if at != slot]
-            keeps_shape = user.op == "tf.Identity" or (spec and spec.elementwise and all(x.rank == 0 for x in others))
-            if keeps_shape and user.output not in seen:
-                seen.add(user.output)
-                pending.append(user.output)
+            others = [handed_on(other) for at, other in enumerate(user.inputs) if at != slot]
+            if user.op in HANDING_ON or (spec and spec.elementwise and all(x.rank == 0 for x in others)):
+                pending += [result for result in user.outputs if result not in seen]
+                seen.update(user.outputs)
     return None
 
 
 def _shape_asked(layer: Node) -> Shape | None:
-    second = through_identities(layer.inputs[1]).const if len(layer.inputs) > 1 else None
+    operand = handed_on(layer.inputs[1]) if len(layer.inputs) > 1 else None
+    second = None if operand is None else operand.const
+    weights = () if operand is None else _stored_shape(operand)
     if layer.op in _IMAGE_LAYERS:
-        channels = second.shape[2] if second is not None and second.ndim == 4 else None
+        channels = weights[2] if len(weights) == 4 else None
         return (None, channels, None, None) if layer.get("data_format") == "NCHW" else (None, None, None, channels)
-    if layer.op in _PRODUCTS and second is not None and second.ndim == 2:
+    if layer.op in _PRODUCTS and len(weights) == 2:
         first_is_turned, second_is_turned = (layer[name] for name in _PRODUCTS[layer.op])
-        return None if first_is_turned else (None, second.shape[int(second_is_turned)])
-    if layer.op == "tf.Reshape" and second is not None and second.ndim == 1 and second[1:].min(initial=1) > 0:
+        return None if first_is_turned else (None, weights[int(second_is_turned)])
+    if layer.op == "tf.Reshape" and second is not None and second.size > 1 and (second[1:] > 0).all():
         # Any shape with the right number of elements will do; a flat row is how such models are fed.
         return (None if second[0] < 0 else int(second[0])), math.prod(second[1:].tolist())
     return None
+
+
+def _stored_shape(weights: Value) -> Shape:
+    node = handed_on(weights.node.inputs[0]).node if weights.node.op == READ else weights.node
+    return (node.attrs.get("shape") if node.op in VARIABLES else weights.shape) or ()

@@ -208,6 +208,17 @@ def test_a_batch_that_is_given_for_one_input_holds_for_the_others():
     assert "--shape z=3,2" in said(surgery.fix(graph.as_graph_def(), target="tflite-micro", shapes={"x": [3, 4]}))
 
 
+def test_flags_and_what_only_training_reads_need_no_shape(tmp_path):
+    with building() as graph:
+        x, rate, flag = (
+            v1.placeholder(dtype, name=name) for name, dtype in (("x", "float32"), ("rate", "float32"), ("f", "bool"))
+        )
+        x = tf.raw_ops.MatMul(a=x, b=variable("w", weights(4, 4), resource=True))
+        tf.identity(tf.cond(flag, lambda: tf.nn.dropout(x, rate) + placeholder("noise", None, None), lambda: x), "y")
+    repaired = surgery.fix(saved(graph, tmp_path), target="tflite-micro", verify="require")
+    assert [value.type for value in repaired.model.graph.inputs] == [f32(1, 4)]
+
+
 def test_any_other_unknown_size_names_the_flag_to_give():
     with building() as graph:
         tf.nn.conv2d(v1.placeholder(tf.float32, name="x"), weights(1, 1, 3, 2), 1, "SAME")
