@@ -16,10 +16,15 @@ _ARITHMETIC = ("tf.Add", "tf.Sub", "tf.Mul", "tf.RealDiv")
 _ONE_PIXEL = {"ksize": (1, 1, 1, 1), "strides": (1, 1, 1, 1), "padding": "VALID", "data_format": "NHWC"}
 
 
+def _is_refused(node: Node, b: RuleBuilder) -> bool:
+    """These forms are no better for any other target, so naming the pass does not force them."""
+    return b.target.format == "pb" and b.target.objection(node) is not None
+
+
 @rule("as-matrix-or-image", "tf.Mean", "tf.Sum", "tf.Max", priority=-1)
 def reduce_image(node: Node, b: RuleBuilder) -> Value | None:
     """Reshape an op's data to a matrix or an image, for an importer that knows no other."""
-    if b.target.format != "pb":
+    if not _is_refused(node, b):
         return None
     x = node.inputs[0]
     axes = normalize_axes(np.ravel(node["axis"]).tolist(), x.static_rank())
@@ -32,7 +37,7 @@ def reduce_image(node: Node, b: RuleBuilder) -> Value | None:
 @rule("as-matrix-or-image", "tf.ConcatV2", priority=-1)
 def join_matrices(node: Node, b: RuleBuilder) -> Value | None:
     """Reshape an op's data to a matrix or an image, for an importer that knows no other."""
-    if b.target.format != "pb":
+    if not _is_refused(node, b):
         return None
     axis = normalize_axis(node["axis"], node.output.static_rank())
     parts = [reshape(b, x, (product(shape_of(x)[:axis]), product(shape_of(x)[axis:]))) for x in node.inputs[:-1]]
@@ -42,7 +47,7 @@ def join_matrices(node: Node, b: RuleBuilder) -> Value | None:
 @rule("as-matrix-or-image", *_ARITHMETIC, priority=-1)
 def compute_on_matrix(node: Node, b: RuleBuilder) -> Value | None:
     """Reshape an op's data to a matrix or an image, for an importer that knows no other."""
-    if b.target.format != "pb" or any(x.const is None and x.shape != node.output.shape for x in node.inputs):
+    if not _is_refused(node, b) or any(x.const is None and x.shape != node.output.shape for x in node.inputs):
         return None
     shape = shape_of(node.output)
     constants = [x.const for x in node.inputs if x.const is not None]
@@ -65,7 +70,7 @@ def compute_on_matrix(node: Node, b: RuleBuilder) -> Value | None:
 @rule("as-matrix-or-image", *_ARITHMETIC, priority=-2)
 def broadcast_over_image(node: Node, b: RuleBuilder) -> Value | None:
     """Reshape an op's data to a matrix or an image, for an importer that knows no other."""
-    if b.target.format != "pb" or any(value.const is not None for value in node.inputs):
+    if not _is_refused(node, b) or any(value.const is not None for value in node.inputs):
         return None
     shape = shape_of(node.output)
     is_reversed = node.inputs[0].shape != shape
@@ -89,7 +94,7 @@ def broadcast_over_image(node: Node, b: RuleBuilder) -> Value | None:
 def transpose_in_five_axes(node: Node, b: RuleBuilder) -> Value | None:
     """Add the steps that keep OpenCV from mistaking a tensor's layout, or from merging ops wrongly."""
     x = node.inputs[0]
-    if b.target.format != "pb" or x.rank != 4:
+    if not _is_refused(node, b) or x.rank != 4:
         return None
     moved = b.op(node.op, reshape(b, x, (*shape_of(x), 1)), [*(axis % 4 for axis in node.inputs[1].constant()), 4])
     return reshape(b, moved, shape_of(node.output))
@@ -98,7 +103,7 @@ def transpose_in_five_axes(node: Node, b: RuleBuilder) -> Value | None:
 @rule("opencv-layout", "tf.Reshape", priority=-1)
 def row_from_two(node: Node, b: RuleBuilder) -> Value | None:
     """Add the steps that keep OpenCV from mistaking a tensor's layout, or from merging ops wrongly."""
-    if b.target.format != "pb" or node.output.rank != 4 or shape_of(node.output)[1] != 1:
+    if not _is_refused(node, b) or node.output.rank != 4 or shape_of(node.output)[1] != 1:
         return None
     batch, _, width, depth = shape_of(node.output)
     row = reshape(b, node.inputs[0], (batch, product((width, depth))))

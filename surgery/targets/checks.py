@@ -184,11 +184,6 @@ def no_8_to_16_bits(node: Node) -> bool:
     return node.inputs[0].dtype in ("int8", "uint8") and node.output.dtype == "int16"
 
 
-@check("cannot read float16 data that is computed at run time")
-def constant_float16(node: Node) -> bool:
-    return node.inputs[0].dtype == "float16" and node.inputs[0].const is None
-
-
 # Layers
 
 

@@ -100,6 +100,15 @@ def test_an_untouched_model_keeps_its_tensor_numbers_and_memory_plan():
     assert [entry.name for entry in unpack(write(model)).metadata] == [b"min_runtime_version"]
 
 
+def test_a_constant_keeps_its_data_when_its_scale_changes():
+    def scaled(b, x):
+        return b.op("tfl.DEQUANTIZE", b.const([1, 2], i8(2, scale=0.5)), types=[f32(None)])
+
+    model = read(write(build_model([f32(2)], scaled)))
+    model.graph.outputs[0].node.inputs[0].type = i8(2, scale=4.0)
+    assert run_in("litert", model, [weights(2)])[0].tolist() == [4, 8]
+
+
 def test_equal_constants_are_stored_once():
     table = weights(50, 100)
     nearly = table.copy()

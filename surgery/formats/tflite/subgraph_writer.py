@@ -200,11 +200,13 @@ class SubgraphWriter:
             reason = "its type is not known" if type.dtype == "unknown" else f"the format has no type {type.dtype}"
             raise unwritable(node, reason)
         stored = value.origin if isinstance(value.origin, StoredTensor) else None
+        if stored and (type.dtype, type.quant) != (stored.type.dtype, stored.type.quant):
+            stored = None
         name = self._name(value)
         if node.op == CONST and not (stored and stored.array is value.const and name):
             self._check_size(value)
             index = self._constant(value.constant(), type, name, value in self._port_names)
-        elif stored and (type.dtype, type.quant) == (stored.type.dtype, stored.type.quant):
+        elif stored:
             index = self._restore(stored, name, keep_data=not node.inputs and node.op != INPUT)
             if type.shape is not None and type.shape != stored.type.shape:
                 self._reshape(index, value)
