@@ -11,7 +11,7 @@ from ..errors import LimitError, ModelError, SurgeryError
 from ..ir import Array
 from ..limits import Limits
 from ..rewrite import Carried
-from ..runtimes import EvaluationError, RuntimeFailure, RuntimeUnavailable, Workers
+from ..runtimes import CannotEvaluate, EvaluationError, RuntimeFailure, RuntimeUnavailable, Workers
 from . import data as user_data
 from .branches import cover_branches
 from .diagnosis import Witness
@@ -122,7 +122,12 @@ class _Comparison:
             except _CANNOT_RUN as error:
                 objections[original.title] = error
         else:
-            advice = "" if source.is_given else " If it needs particular inputs, give them with --data or --shape."
+            is_hopeless = any(isinstance(error, CannotEvaluate | LimitError) for error in objections.values())
+            advice = (
+                ""
+                if source.is_given or is_hopeless
+                else " If it needs particular inputs, give them with --data or --shape."
+            )
             return Verdict("not verified", f"the original cannot be run ({_listed(objections)}).{advice}")
         refuse_both, objections = set() if self._after.subject.runtime else set(objections), {}
         while result is not None:

@@ -20,8 +20,9 @@ def candidate_shapes(types: Sequence[Type], hints: Sequence[Hints]) -> Iterator[
     """Shapes for all the inputs together, likeliest first. Open sizes are equal across inputs."""
     seen: set[Shapes] = set()
     for length in _LENGTHS:
-        for batch in (1, length):
-            forms = [_forms(type, hint, batch, length) for type, hint in zip(types, hints)]
+        # The batch may also be an inner axis, as in a recurrent state.
+        for batch, inner in ((1, length), (1, 1), (length, length)):
+            forms = [_forms(type, hint, batch, inner, length) for type, hint in zip(types, hints)]
             for shapes in itertools.islice(itertools.product(*forms), _FORMS_PER_LENGTH):
                 is_small = all(type.is_static or math.prod(s) <= _LARGEST_GUESS for type, s in zip(types, shapes))
                 if shapes not in seen and (is_small or not seen):
@@ -29,13 +30,13 @@ def candidate_shapes(types: Sequence[Type], hints: Sequence[Hints]) -> Iterator[
                     yield shapes
 
 
-def _forms(type: Type, hints: Hints, batch: int, length: int) -> list[tuple[int, ...]]:
+def _forms(type: Type, hints: Hints, batch: int, inner: int, length: int) -> list[tuple[int, ...]]:
     """The last axis of a float input is usually its features, which the weights that it meets give away."""
     features = list(dict.fromkeys([*hints.sizes[:4], length, 3, 1]))
     if type.shape is None:
-        ranks = [(batch, *[length] * inner, size) for size in features for inner in (0, 2, 1)]
+        ranks = [(batch, *[inner] * count, size) for size in features for count in (0, 2, 1)]
         return list(dict.fromkeys([*hints.shapes, *([] if hints.sizes else [(length,), ()]), *ranks, (length,), ()]))
-    shape = tuple((length if axis else batch) if size is None else size for axis, size in enumerate(type.shape))
+    shape = tuple((inner if axis else batch) if size is None else size for axis, size in enumerate(type.shape))
     if len(shape) < 2 or type.shape[-1] is not None:
         return [shape]
     flat = [math.prod(wanted) for wanted in hints.shapes]

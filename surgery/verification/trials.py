@@ -13,7 +13,7 @@ from .runners import Run, Runner, Trial
 from .samples import INTEGER_RANGES, OTHER_STYLES, STANDARD, WIDE, Sampler, Style
 from .sizes import Shapes, candidate_shapes, other_shapes
 
-_ATTEMPTS = 150
+_ATTEMPTS = 200
 _HEAVY_INPUT = 100_000  # elements
 _STATEFUL_RUNS = 6
 # A model that takes few elements a run needs many runs to fill its buffers.
@@ -133,7 +133,8 @@ class MadeUpTrials(Trials):
         """Look for sizes and integers that an entry point takes. The first guess stays if there are none."""
         sampler, guess = self._samplers[entry], self._shapes[entry]
         ranges = INTEGER_RANGES if sampler.has_integers else INTEGER_RANGES[:1]
-        attempts = ((shapes, own) for shapes in candidate_shapes(sampler.types, sampler.hints) for own in ranges)
+        candidates = enumerate(candidate_shapes(sampler.types, sampler.hints))
+        attempts = ((shapes, own) for rank, shapes in candidates for own in (ranges if rank < 6 else ranges[:1]))
         for shapes, self._integers[entry] in itertools.islice(attempts, _ATTEMPTS):
             # An integer range may pass once by luck.
             if self._takes(original, self._trial(STANDARD, 4 if len(ranges) > 1 else 1, {entry: shapes})):

@@ -447,3 +447,11 @@ def test_a_fused_tanh_that_the_runtime_skips_is_a_mismatch(saved):
     fused = one_op("tfl.ADD", f32(3), 1.0, fused_activation_function="TANH")
     assert verdict_of(saved(before), saved(fused)).status == "mismatch"
     assert verdict_of(saved(fused), saved(before)).status == "verified"
+
+
+def test_a_batch_on_an_inner_axis_is_found():
+    def body(b, x, state):
+        frames = b.op("tf.Reshape", b.op("tf.Slice", x, [0, 0], [1, 60]), [1, 1, 60])
+        return b.op("tf.ConcatV2", frames, state, 2)
+
+    assert verdict_on([f32(None, None), f32(1, None, 5)], body, body).status == "verified"
