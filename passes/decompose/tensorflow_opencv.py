@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.ir import Model, Node, Value
+from surgery.ir import Graph, Model, Node, Value, add_staged
 from surgery.ops.sizes import normalize_axes, normalize_axis, product
 from surgery.rewrite import Context, Phase, RuleBuilder, graph_pass, replace, rule
 from surgery.targets import opencv
@@ -117,10 +117,27 @@ def mark_layouts(model: Model, context: Context) -> None:
         return
     for graph in model.graphs:
         for node in graph.ordered():
-            if context.target.objection(node, final=True) and not context.target.objection(node):
+            if _is_refused_at_last(node, context) and opencv.is_inner_output(node):
+                _tap(graph, node.output, context)
+            if _is_refused_at_last(node, context):
                 _separate(node, context)
     if "opencv-layout" in context.changes:
         merge_duplicates.function(model, context)
+
+
+def _is_refused_at_last(node: Node, context: Context) -> bool:
+    return bool(context.target.objection(node, final=True)) and not context.target.objection(node)
+
+
+def _tap(graph: Graph, value: Value, context: Context) -> None:
+    """Make an output of a copy that nothing else reads, and that no other copy can be merged with."""
+    b = RuleBuilder(context)
+    copy = b.op("tf.LeakyRelu", _as_image(b, value) if opencv.is_unmarked_image(value) else value, alpha=1.0)
+    for node in b.nodes:
+        node.name = f"{value.node.name}/{node.op.removeprefix('tf.')}"
+    add_staged(graph, b.nodes)
+    graph.set_outputs([copy if output is value else output for output in graph.outputs], graph.output_names)
+    context.record(added=b.nodes)
 
 
 def _as_image(b: RuleBuilder, x: Value) -> Value:

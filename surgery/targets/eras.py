@@ -8,11 +8,11 @@ from .target import Target
 
 # Hub ops that are younger than what a graph may have said in their place.
 _OLDER_SPELLINGS = {
-    "tf.BatchMatMulV2": "tf.BatchMatMul",
-    "tf.ConcatV2": "tf.Concat",
-    "tf.GatherV2": "tf.Gather",
-    "tf.RealDiv": "tf.Div",
-    "tf.Reciprocal": "tf.Inv",
+    "tf.BatchMatMulV2": ("tf.BatchMatMul",),
+    "tf.ConcatV2": ("tf.Concat",),
+    "tf.GatherV2": ("tf.Gather",),
+    "tf.RealDiv": ("tf.Div", "tf.Inv"),
+    "tf.Reciprocal": ("tf.Inv",),
 }
 
 
@@ -24,7 +24,7 @@ class FaithfulGraphDef(Target):
         self.has_preferences = True
 
     def avoids(self, node: Node) -> bool:
-        return _OLDER_SPELLINGS.get(node.op) == node.source[0]
+        return node.source[0] in _OLDER_SPELLINGS.get(node.op, ())
 
 
 class FaithfulFlatbuffer(Target):

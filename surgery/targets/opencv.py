@@ -147,6 +147,11 @@ def bare_factors(node: Node) -> list[Value]:
     return [value for value in node.inputs if value.node.op == INPUT]
 
 
+def is_inner_output(node: Node) -> bool:
+    """Whether an output is read further. OpenCV may fuse the reader into it, or overwrite it."""
+    return node.output.is_output and bool(node.output.uses)
+
+
 def loses_name(node: Node) -> bool:
     """Whether an output could not be asked for by its name."""
     return node.output.is_output and (is_merged(node) or is_unmarked_image(node.output))
@@ -158,6 +163,8 @@ def opencv_layout(node: Node) -> bool:
     return is_misread or bool(unmarked_operands(node) or bare_factors(node))
 
 
-@check("would be merged wrongly with the op before it", final=True)
+@check("would be merged wrongly with its neighbour", final=True)
 def opencv_merging(node: Node) -> bool:
-    return bool(node.inputs) and (swallows_padding(node) or is_bad_addition(node) or loses_name(node))
+    return bool(node.inputs) and (
+        swallows_padding(node) or is_bad_addition(node) or loses_name(node) or is_inner_output(node)
+    )

@@ -78,3 +78,8 @@ def test_opencv_merges_a_bias_only_where_nothing_else_reads_the_layer():
 def test_opencv_is_told_what_is_an_image(type, before):
     model = build_model([type], lambda b, x: convolve(b, before(b, x)))
     assert_repairs(model, "opencv-layout", "opencv", present=["tf.MaxPool"])
+
+
+def test_opencv_outputs_are_read_by_nothing():
+    model = build_model([IMAGE], lambda b, x: [features := b.op("tf.Relu", convolve(b, x)), convolve(b, features)])
+    assert_repairs(model, "opencv-layout", "opencv", present=["tf.LeakyRelu"])

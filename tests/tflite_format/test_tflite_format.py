@@ -15,7 +15,7 @@ from surgery.formats import tflite
 from surgery.formats.tflite import schema, writer
 from surgery.formats.tflite.arrays import densify
 from surgery.formats.tflite.versions import needed_version
-from surgery.ir import Effect, Quant, Signature, Type, Variable
+from surgery.ir import Effect, Graph, Model, Node, Quant, Signature, Type, Variable, constant_node
 from surgery.limits import Limits
 from surgery.testing import build_model, f32, i8, one_op, weights
 
@@ -44,6 +44,14 @@ def add(b, x, y):
 
 def dense():
     return one_op("tfl.FULLY_CONNECTED", f32(None, 40), weights(9, 40), weights(9), fused_activation_function="RELU")
+
+
+def dequantized(values, type):
+    """A DEQUANTIZE of a constant, which a builder would fold."""
+    graph = Graph()
+    constant = graph.add(constant_node(np.int8(values), type))
+    graph.set_outputs(graph.add(Node("tfl.DEQUANTIZE", constant.outputs, [f32(len(values))])).outputs, ["y"])
+    return Model("tflite", [graph])
 
 
 def three_trips(body):
@@ -101,12 +109,9 @@ def test_an_untouched_model_keeps_its_tensor_numbers_and_memory_plan():
 
 
 def test_a_constant_keeps_its_data_when_its_scale_changes():
-    def scaled(b, x):
-        return b.op("tfl.DEQUANTIZE", b.const([1, 2], i8(2, scale=0.5)), types=[f32(None)])
-
-    model = read(write(build_model([f32(2)], scaled)))
+    model = read(write(dequantized([1, 2], i8(2, scale=0.5))))
     model.graph.outputs[0].node.inputs[0].type = i8(2, scale=4.0)
-    assert run_in("litert", model, [weights(2)])[0].tolist() == [4, 8]
+    assert run_in("litert", model, [])[0].tolist() == [4, 8]
 
 
 def test_equal_constants_are_stored_once():
@@ -128,9 +133,8 @@ def test_types_that_numpy_lacks(dtype, values):
 
 
 def test_litert_reads_packed_int4():
-    type = Type("int4", (3,), Quant((0.5,), (0,)))
-    model = build_model([f32(3)], lambda b, x: b.op("tfl.DEQUANTIZE", b.const([-8, 7, -1], type), types=[f32(None)]))
-    assert run_in("litert", model, [weights(3)])[0].tolist() == [-4, 3.5, -0.5]
+    model = dequantized([-8, 7, -1], Type("int4", (3,), Quant((0.5,), (0,))))
+    assert run_in("litert", model, [])[0].tolist() == [-4, 3.5, -0.5]
 
 
 def test_block_sparse_tensor():
