@@ -82,7 +82,7 @@ def compute_in_32_bits(node: Node, b: RuleBuilder) -> list[Value] | None:
     dtype = _data_type(node)
     if dtype is None or not has(b, "tf.Cast"):
         return None
-    if dtype in _SHORT and (_keeps_values(node) or node.op in _WHOLE or node.op == "tf.Pow"):
+    if dtype in _SHORT and (_keeps_values(node) or node.op in _WHOLE or node.op in ("tf.Pow", "tf.Mean")):
         return _computed_as(node, b, "int32")
     return _computed_as(node, b, NARROWER[dtype]) if dtype in NARROWER else None
 

@@ -32,8 +32,8 @@ def pool_by_planes(node: Node, b: RuleBuilder) -> Value | None:
     batch, depth, *plane = shape_of(node.inputs[0])
     planes = pooled(reshape(b, node.inputs[0], (product([batch, depth]), *plane)), 2, 3)
     _, height, width, channels = shape_of(planes)
-    columns = reshape(b, planes, (batch, depth, product([height, width]), channels))
-    return reshape(b, pooled(columns, 1, 0), shape_of(node.output))
+    columns = reshape(b, planes, (batch, depth, product([height, width]), channels), node.inputs[0])
+    return reshape(b, pooled(columns, 1, 0), shape_of(node.output), columns)
 
 
 def _is_spatial(node: Node) -> bool:

@@ -65,7 +65,9 @@ def reduce_nothing(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("merge-axes", *_REDUCTIONS, quantized=True)
 def reduce_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
-    return _run_by_run(node, b, lambda x: b.op(node.op, x, [1], keep_dims=True)) if has(b, node.op) else None
+    if not has(b, node.op) or (node.op == "tf.Mean" and node.output.dtype not in FLOATS):
+        return None  # a mean of whole means would be rounded twice
+    return _run_by_run(node, b, lambda x: b.op(node.op, x, [1], keep_dims=True))
 
 
 def _count(node: Node, b: RuleBuilder) -> Term:
@@ -94,7 +96,9 @@ def mean_to_native_sum(node: Node, b: RuleBuilder) -> Value | None:
     return _mean_as_sum(node, b) if has(b, "tf.Sum") else None
 
 
-def _mean_as_sum(node: Node, b: RuleBuilder) -> Value:
+def _mean_as_sum(node: Node, b: RuleBuilder) -> Value | None:
+    if node.output.dtype not in (*FLOATS, "int32", "int64"):
+        return None  # the sum would overflow
     x = node.inputs[0]
     # The mean of narrow integers fits their type, but their sum does not.
     wide = b.cast(x, "int32") if x.dtype in ("int8", "uint8", "int16", "uint16") else x

@@ -123,6 +123,11 @@ def _is(operand: Any, number: int) -> bool:
     return isinstance(operand, int | float) and operand == number
 
 
+def least(dtype: str) -> float:
+    """The lowest finite value of a type."""
+    return int(np.iinfo(dtype).min) if dtype in INTEGERS else float(np.finfo(numpy_dtype(dtype)).min)
+
+
 def finite(x: Term) -> Term:
     """A term that may be multiplied with zero, as far as that can be arranged."""
     if x.const is None or x.dtype not in FLOATS or not np.isinf(x.const).any():

@@ -28,9 +28,12 @@ def size_of(x: Value, axis: int) -> int:
     return x.static_shape()[axis] if size is None else size
 
 
-def reshape(b: RuleBuilder, x: Value, shape: Sequence[Size]) -> Value:
-    """`x` in a shape of which one size may be unknown."""
+def reshape(b: RuleBuilder, x: Value, shape: Sequence[Size], batch_of: Value | None = None) -> Value:
+    """`x` in a shape of which one size may be unknown, and the first too if it is that of `batch_of`."""
     unknown = list(shape).count(None)
+    if unknown == 2 and shape[0] is None and batch_of is not None:
+        others = [b.const(-1 if size is None else size) for size in shape[1:]]
+        return b.op("tf.Reshape", x, b.op("tf.Pack", run_time_size(b, batch_of, 0), *others))
     if x.shape == tuple(shape) and unknown <= 1:
         return x
     if unknown > 1:

@@ -13,8 +13,8 @@ from surgery.ops.windows import Window, is_channels_first, spatial_windows
 from surgery.rewrite import RuleBuilder, rule
 
 from .native import has
-from .terms import LARGEST
-from .views import concat, gather, pad, reshape, shape_of, size_of, take, transpose
+from .terms import least
+from .views import concat, gather, pad, reshape, shape_of, size_of, strided_slice, take, transpose
 
 CONVOLUTIONS = ("tf.Conv2D", "tf.DepthwiseConv2dNative")
 _FEW_TAPS = 9
@@ -41,7 +41,13 @@ def taps(b: RuleBuilder, x: Value, windows: Sequence[Window], value: Any = None)
     """For each element of the window, in row-major order, the slice of the padded `x` that it visits."""
     views = [padded(b, x, windows, value)]
     for axis, window in enumerate(windows, 1):
-        views = [take(b, view, axis, positions) for view in views for positions in visited(window, size_of(x, axis))]
+        length = shape_of(x)[axis]
+        if length is None:
+            last = ((window.size or 1) - 1) * window.dilation
+            cuts = [slice(start, start - last or None, window.stride) for start in range(0, last + 1, window.dilation)]
+            views = [strided_slice(b, view, {axis: cut}) for view in views for cut in cuts]
+        else:
+            views = [take(b, view, axis, positions) for view in views for positions in visited(window, length)]
     return views
 
 
@@ -67,7 +73,7 @@ def separate_padding(node: Node, b: RuleBuilder) -> Value | None:
     """Pad beforehand, rather than by a layer's explicit padding."""
     if node["padding"] != "EXPLICIT" or is_channels_first(node):
         return None
-    x = padded(b, node.inputs[0], windows_of(node), -LARGEST if node.op == "tf.MaxPool" else None)
+    x = padded(b, node.inputs[0], windows_of(node), least(node.inputs[0].dtype) if node.op == "tf.MaxPool" else None)
     return b.op(node.op, x, *node.inputs[1:], **{**node.attrs, "padding": "VALID", "explicit_paddings": ()})
 
 
@@ -75,7 +81,8 @@ def separate_padding(node: Node, b: RuleBuilder) -> Value | None:
 def patches_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
     """Cut an image into patches by slicing or gathering its rows and columns."""
     windows = windows_of(node)
-    if (product(window.size for window in windows) or 0) > _FEW_TAPS or not has(b, "tf.StridedSlice"):
+    can_gather = None not in shape_of(node.inputs[0])[1:]
+    if can_gather and ((product(window.size for window in windows) or 0) > _FEW_TAPS or not has(b, "tf.StridedSlice")):
         return None
     return concat(b, taps(b, node.inputs[0], windows), 3)
 

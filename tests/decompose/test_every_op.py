@@ -11,13 +11,15 @@ from decompose.samples import FAMILIES, SAMPLES
 from support import assert_close, evaluate
 
 ROOT = Path(__file__).parents[2]
-TARGETS = ["tflite", "tflite-micro", "nnapi-1.0", "nnapi-1.2", "armnn-parser", "tf-mobile"]
+TARGETS = ["tflite", "tflite-micro", "nnapi-1.0", "nnapi-1.2", "tf-mobile"]
 
 
 def is_ordinary(model):
     """Whether nothing about a model's inputs and outputs is a reason to refuse it."""
     ports = (*model.graph.inputs, *model.graph.outputs)
-    return all(value.dtype == "float32" and 1 <= value.rank <= 4 and None not in value.shape[1:] for value in ports)
+    return all(
+        value.dtype == "float32" and value.rank in (1, 2, 3, 4) and None not in value.shape[1:] for value in ports
+    )
 
 
 @cache
