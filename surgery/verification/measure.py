@@ -79,15 +79,22 @@ def gaps_between(want: Array, got: Array) -> Array:
     return gaps
 
 
-def difference(want: Array, got: Array, output: Value, tolerance: Tolerance) -> Difference:
+def magnitude(arrays: Sequence[Array], output: Value) -> float:
+    """The largest finite value that an output took, or 1 if it took none but 0."""
+    zero = output.type.quant.zero_point[0] if output.type.quant else 0
+    sizes = (np.abs(array - np.float64(zero)) for array in arrays if array.dtype.kind in "iufc")
+    return max((float(np.max(size, where=np.isfinite(size), initial=0)) for size in sizes), default=0) or 1.0
+
+
+def difference(want: Array, got: Array, output: Value, tolerance: Tolerance, scale: float | None = None) -> Difference:
+    """`scale` is the output's magnitude over several runs, if there were several."""
     are_text = want.dtype.kind in "OSU" and got.dtype.kind in "OSU"
     if want.shape != got.shape or (want.dtype != got.dtype and not are_text):
         return Difference(np.array(math.inf), 0, 1, fault=f"is {Type.of(got)}, not {Type.of(want)}")
     if are_text or want.dtype == bool:
         return Difference(gaps_between(want, got), 0, 1, tolerance.flips)
     quant = output.type.quant
-    sizes = np.abs(want.astype(np.float64) - (quant.zero_point[0] if quant else 0) if want.dtype.kind != "c" else want)
-    scale = float(np.max(sizes, where=np.isfinite(sizes), initial=0)) or 1.0
+    scale = scale or magnitude([want], output)
     allowed = tolerance.share * scale if want.dtype.kind in "fc" or tolerance.steps is None else 0.0
     if tolerance.steps and (step := step_of(output)):
         allowed = max(allowed, tolerance.steps * step * (1 + 1e-6))

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import SurgeryError
 from ..ir import Array
 from .conditioning import instability
-from .measure import Difference, Tolerance, difference
+from .measure import Difference, Tolerance, difference, magnitude
 from .runners import Evaluated, Outputs, Runner, Trial
 from .verdict import OutputReport
 
@@ -65,13 +65,7 @@ class Score:
                 return
 
     def _score(self, trial: Trial, wanted: Outputs, actual: Outputs) -> None:
-        found = {
-            (number, place): difference(want, got, output, self.tolerance)
-            for number, run in enumerate(trial.runs)
-            for place, (want, got, output) in enumerate(
-                zip(wanted[number], actual[number], self.before.side.entries[run.entry].graph.outputs)
-            )
-        }
+        found = self._differences(trial, wanted, actual)
         failing = [key for key, gap in found.items() if not gap.passes]
         for number, place in failing:
             found[number, place] = self._without_nan_handling(trial, number, place, wanted, found[number, place])
@@ -93,6 +87,18 @@ class Score:
             self._record(trial, number, place, gap, wanted[number][place])
         if all(gap.passes for gap in found.values()):
             self.counted.append(trial)
+
+    def _differences(self, trial: Trial, wanted: Outputs, actual: Outputs) -> dict[tuple[int, int], Difference]:
+        """By run and output, in that order."""
+        found = {}
+        for entry in {run.entry for run in trial.runs}:
+            numbers = [number for number, run in enumerate(trial.runs) if run.entry == entry]
+            for place, output in enumerate(self.before.side.entries[entry].graph.outputs):
+                scale = magnitude([wanted[number][place] for number in numbers], output)
+                for number in numbers:
+                    want, got = wanted[number][place], actual[number][place]
+                    found[number, place] = difference(want, got, output, self.tolerance, scale)
+        return dict(sorted(found.items()))
 
     def _instability(self, trial: Trial) -> Outputs | None:
         """The evaluator can nudge every step, but it does not round as a runtime's coarse kernels do."""

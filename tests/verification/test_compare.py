@@ -455,3 +455,15 @@ def test_a_batch_on_an_inner_axis_is_found():
         return b.op("tf.ConcatV2", frames, state, 2)
 
     assert verdict_on([f32(None, None), f32(1, None, 5)], body, body).status == "verified"
+
+
+def test_a_runtimes_approximate_sigmoid_is_no_mismatch(saved):
+    def rarely_true(dialect, bias, **attrs):
+        def body(b, x):
+            return b.op(f"{dialect}.Sigmoid", b.op(f"{dialect}.Add", x, np.float32([bias]), **attrs), **attrs)
+
+        return build_model([f32(1)], body)
+
+    original = rarely_true("tf", -13)
+    assert verdict_of(original, saved(rarely_true("onnx", -13, _opset=17, types=[f32(1)]))).status != "mismatch"
+    assert verdict_of(original, saved(rarely_true("onnx", -12, _opset=17, types=[f32(1)]))).status == "mismatch"
