@@ -99,10 +99,7 @@ def mean_to_native_sum(node: Node, b: RuleBuilder) -> Value | None:
 def _mean_as_sum(node: Node, b: RuleBuilder) -> Value | None:
     if node.output.dtype not in (*FLOATS, "int32", "int64"):
         return None  # the sum would overflow
-    x = node.inputs[0]
-    # The mean of narrow integers fits their type, but their sum does not.
-    wide = b.cast(x, "int32") if x.dtype in ("int8", "uint8", "int16", "uint16") else x
-    return b.cast((_reduced_by("tf.Sum", node, Term(b, wide)) / _count(node, b)).value, x.dtype)
+    return (_reduced_by("tf.Sum", node, Term(b, node.inputs[0])) / _count(node, b)).value
 
 
 @rule("exchange-reductions", "tf.Max", "tf.Min", "tf.All", "tf.Any")
