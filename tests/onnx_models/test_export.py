@@ -106,10 +106,9 @@ def test_integer_division_rounds_as_in_tensorflow(op):
     assert_exports(model, [INTEGERS, np.int32([2, -2, -3, 3])])
 
 
-def test_mean_of_narrow_integers_is_refused_rather_than_overflowing():
+def test_mean_of_narrow_integers_does_not_overflow():
     model = build_model([i8(1, 3)], lambda b, x: b.op("tf.Mean", x, [1]), format="pb")
-    with pytest.raises(Refusal, match="Mean"):
-        fixed(model)
+    assert_exports(model, [np.int8([[100, 120, 110]])])
 
 
 def test_state_is_refused_with_advice():
