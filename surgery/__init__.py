@@ -4,9 +4,9 @@ import surgery
 surgery.fix("model.tflite", "fixed.tflite", target="tflite-micro")
 """
 
-from . import ops as ops  # names the modules that describe each dialect
-from .api import check, fix, load, save, verify
-from .checking import Findings
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .errors import (
     Blocker,
     Decline,
@@ -19,13 +19,42 @@ from .errors import (
     UsageError,
     VerificationError,
 )
-from .ir import Builder, Graph, Model, Node, Type, Value
 from .limits import Limits
-from .results import Repaired
-from .rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, rule
+
+# Imported on first use, so that the command line can set NumPy up before it is loaded.
+_LAZY = {
+    ".api": ("check", "fix", "load", "save", "verify"),
+    ".checking": ("Findings",),
+    ".ir": ("Builder", "Graph", "Model", "Node", "Type", "Value"),
+    ".results": ("Repaired",),
+    ".rewrite": ("Context", "Phase", "RuleBuilder", "Runs", "graph_pass", "rule"),
+    ".verification": ("Verdict",),
+}
+
+if TYPE_CHECKING:
+    from .api import check, fix, load, save, verify
+    from .checking import Findings
+    from .ir import Builder, Graph, Model, Node, Type, Value
+    from .results import Repaired
+    from .rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, rule
+    from .verification import Verdict
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("model-surgery")
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(module, __name__), name)
+        raise AttributeError(f"module 'surgery' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return list(__all__)
+
 
 __all__ = [
-    "Blocker", "Builder", "Context", "Decline", "Findings", "Graph", "LimitError", "Limits", "MissingExtra", "Model", "ModelError",
-    "Node", "PassError", "Phase", "Refusal", "Repaired", "RuleBuilder", "Runs", "SurgeryError", "Type", "UsageError",
-    "Value", "VerificationError", "check", "fix", "graph_pass", "load", "rule", "save", "verify",
+    "Blocker", "Builder", "Context", "Decline", "Findings", "Graph", "LimitError", "Limits", "MissingExtra", "Model",
+    "ModelError", "Node", "PassError", "Phase", "Refusal", "Repaired", "RuleBuilder", "Runs", "SurgeryError", "Type",
+    "UsageError", "Value", "Verdict", "VerificationError", "check", "fix", "graph_pass", "load", "rule", "save",
+    "verify",
 ]  # fmt: skip

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from . import formats, job
 from .checking import Findings, find_blockers
+from .collector import collector_paused
 from .errors import UsageError
 from .fixing import VERIFY_MODES, Checking, Progress, run_fix
-from .formats.loading import collector_paused
 from .ir import Model
 from .limits import Limits
 from .results import Repaired

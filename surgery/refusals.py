@@ -34,7 +34,7 @@ def unrepaired_blockers(context: Context, failures: Sequence[Failure]) -> list[B
     blockers = []
     for (source_op, op, objection), group in groups.items():
         first = group[0]
-        became = "" if display_op(op) in display_op(source_op) else f"it needs {display_op(op)}: "
+        became = "" if _letters(op) in _letters(source_op) else f"it needs {display_op(op)}: "
         reasons = [reason for reason in first.reasons if reason != objection]
         reasons[:0] = [text for (_, declined), text in context.declined.items() if declined == op]
         reasons.sort(key=lambda reason: "--" not in reason)  # one that names a flag is the most useful
@@ -45,6 +45,11 @@ def unrepaired_blockers(context: Context, failures: Sequence[Failure]) -> list[B
             Blocker(display_op(source_op), nodes, reason, None, advice, context.target.runtime_error(first.node))
         )
     return blockers
+
+
+def _letters(op: str) -> str:
+    """What SELECT_V2, SelectV2 and FlexSelectV2 share."""
+    return display_op(op).replace("_", "").lower()
 
 
 class _Cuts:

@@ -108,9 +108,6 @@ def extended(b: Builder, table: Value, length: Value) -> Value:
 
 def overwritten(b: Builder, table: Value, rows: Value, start: Value | int) -> Value:
     """`table`, with `rows` written from row `start` on."""
-    rank = rows.static_rank()
-    if isinstance(start, int) or rank == 1:
-        corner = vector(b, [start, *[0] * (rank - 1)])
-    else:
-        corner = b.op("tf.Mul", b.cast(start, "int32"), [1] + [0] * (rank - 1))
+    first = b.const(start) if isinstance(start, int) else b.reshape(b.cast(start, "int32"), ())
+    corner = b.op("tf.Pack", first, *[0] * (rows.static_rank() - 1), axis=0)
     return b.op("tf.XlaDynamicUpdateSlice", table, rows, corner)

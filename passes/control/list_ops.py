@@ -87,7 +87,10 @@ def _set_item(b: Builder, node: Node, form: Form, index: Value, item: Value) -> 
     if isinstance(form, Items) and position is not None:
         return forms.with_item(form, position, item)
     row = b.op("tf.ExpandDims", item, 0)
-    table = forms.fitted(b, forms.dense(b, form, item.type), row)
+    table = forms.dense(b, form, item.type)
+    if table.shape and table.shape[0] == 1 and not grows:
+        return row
+    table = forms.fitted(b, table, row)
     # A list of open length may be empty, and LiteRT checks that the row fits even if the loop never runs.
     if grows or not table.shape or table.shape[0] is None:
         table = forms.extended(b, table, b.op("tf.Add", index, 1))

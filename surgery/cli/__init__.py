@@ -1,108 +1,17 @@
-"""The command line. Each command's module has `SUMMARY`, `EXAMPLES`, `configure(parser)` and `run(args)`."""
+"""The command line."""
 
 from __future__ import annotations
 
-import argparse
-import io
 import os
-import re
-import signal
-import sys
-import threading
 from collections.abc import Sequence
-from typing import Any, NoReturn
 
-from ..errors import SurgeryError, did_you_mean
-from . import check, embed, fix, inspect, passes, targets, verify
-from .terminal import printable
-
-_COMMANDS = {
-    module.__name__.rpartition(".")[2]: module for module in (fix, check, inspect, verify, embed, passes, targets)
-}
-_EXAMPLES = """\
-  surgery check model.tflite --target tflite-micro    what would the runtime refuse?
-  surgery fix model.tflite --target tflite-micro      repair it, and verify the numbers
-  surgery fix graph.pb --passes freeze,fold-bn        clean up a TensorFlow graph
-  surgery embed model.fixed.tflite -o src             make the C array and the resolver
-
-exit status: 0 done, or nothing blocks; 1 blockers remain, or the numbers differ; 2 unusable input or arguments"""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        if choice := re.search(r"invalid choice: '(.*?)' \(choose from (.*)\)", message):
-            message += "." + did_you_mean(choice[1], re.findall(r"[\w-]+", choice[2]))
-        self.exit(2, f"surgery: {printable(message)}\n`{self.prog} --help` shows the usage.\n")
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **unused_too: Any) -> None:
-        from importlib.metadata import version
-
-        print(f"surgery {version('model-surgery')}")
-        parser.exit()
-
-
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
-    description = "Repair a trained model that its runtime refuses, and show that the numbers are the same."
-    parser = _Parser(prog="surgery", description=description, epilog=f"examples:\n{_EXAMPLES}", **style)
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        epilog = f"examples:\n{module.EXAMPLES}"
-        module.configure(
-            commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, epilog=epilog, **style)
-        )
-    args, unknown = parser.parse_known_args(argv)
-    if unknown:
-        command = commands.choices.get(args.command, parser)
-        flags = re.findall(r"--[\w-]+", command.format_usage())
-        command.error(f"unknown argument '{unknown[0]}'.{did_you_mean(unknown[0].partition('=')[0], flags)}")
-    if args.command is None:
-        parser.print_help(sys.stderr)
-        parser.exit(2)
-    return args
+from ..collector import collector_paused
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    args = _parse(argv)
-    if threading.current_thread() is threading.main_thread():
-        # As an exception, so that staged files and child processes are cleaned up.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        status: int = _COMMANDS[args.command].run(args)
-        sys.stdout.flush()
-        return status
-    except KeyboardInterrupt:
-        return _fail(args, SurgeryError("interrupted; nothing was written"), 130)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except Exception as error:
-        if os.environ.get("SURGERY_DEBUG"):
-            raise
-        known = _explained(error)
-        return _fail(args, known, known.exit_status)
+    # Waiting BLAS threads spin, which doubles the cost of verification; the real runtime uses another core meanwhile.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    with collector_paused():
+        from .dispatch import run
 
-
-def _explained(error: Exception) -> SurgeryError:
-    if isinstance(error, SurgeryError):
-        return error
-    if isinstance(error, MemoryError):
-        return SurgeryError("out of memory; nothing was written")
-    if isinstance(error, OSError):
-        return SurgeryError(f"{error.filename or 'a file'}: {error.strerror or error}")
-    return SurgeryError(f"internal error, {error!r}. Nothing was written. Set SURGERY_DEBUG=1 to see where it arose.")
-
-
-def _fail(args: argparse.Namespace, error: SurgeryError, status: int) -> int:
-    if getattr(args, "json", False):
-        from .terminal import say_json
-
-        say_json(error.as_dict())
-    print(f"surgery: {printable(str(error))}", file=sys.stderr)
-    return status
+        return run(argv)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..collector import collector_paused
 from ..errors import ModelError, UsageError
 from ..ir import Model
 from ..limits import Limits
@@ -52,18 +50,6 @@ def load(source: Any, *, checkpoint: str | os.PathLike[str] | None = None, limit
             return _read_path(Path(source), replace(request, label=str(source)))
         except OSError as error:
             raise ModelError(f"cannot read {source}: {error.strerror or error}") from error
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A graph is many small objects and no garbage, so collecting while it is built only costs time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _bytes_of(source: Any) -> bytes:

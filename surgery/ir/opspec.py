@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ..op_modules import OP_MODULES
 from .types import Type
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class OpSpec:
 
 
 _SPECS: dict[str, OpSpec] = {}
-_UNLOADED: dict[str, Sequence[str]] = {}
+_UNLOADED = dict(OP_MODULES)
 
 
 def register(spec: OpSpec) -> OpSpec:
@@ -73,11 +74,6 @@ def register(spec: OpSpec) -> OpSpec:
         raise ValueError(f"the op {spec.name} is described twice")
     _SPECS[spec.name] = spec
     return spec
-
-
-def provide(dialect: str, *modules: str) -> None:
-    """Name the modules that register a dialect's ops. They are imported on first use, to keep start-up short."""
-    _UNLOADED[dialect] = modules
 
 
 def _load(dialect: str) -> None:

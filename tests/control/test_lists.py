@@ -7,7 +7,7 @@ from support import assert_close, run_in
 
 import surgery
 from surgery.targets import load_target
-from surgery.testing import weights
+from surgery.testing import build_model, f32, weights
 
 
 @pytest.fixture(params=["frames", "functions"])
@@ -133,7 +133,7 @@ def test_an_array_from_before_v3_takes_its_flow_from_a_constant():
         write = lambda i, flow: (
             i + 1,
             tf.raw_ops.TensorArrayWriteV2(handle=handle, index=i, value=-x[i], flow_in=flow),
-        )  # noqa: E731
+        )
         flow = tf.while_loop(lambda i, _: i < 4, write, (0, 0.0))[1]
         return tf.raw_ops.TensorArrayGatherV2(handle=handle, indices=[0, 1, 2, 3], flow_in=flow, dtype=tf.float32)
 
@@ -170,6 +170,6 @@ def test_a_row_spliced_in_by_slices_keeps_the_loop_on_micro():
             [b.const(0), b.const(np.zeros((50, 3), np.float32)), x], lambda b, i, *_: b.op("tf.Less", i, 50), body
         )[1]
 
-    result = surgery.fix(surgery.testing.build_model([surgery.testing.f32(50, 3)], loop), target="tflite-micro")
+    result = surgery.fix(build_model([f32(50, 3)], loop), target="tflite-micro")
     assert result.ops_after["WHILE"] == result.ops_after["DYNAMIC_UPDATE_SLICE"] == 1
     assert_close(run_in("tflite-micro", result.to_bytes(), [weights(50, 3)]), [np.tanh(weights(50, 3))])
