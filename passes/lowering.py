@@ -13,8 +13,6 @@ from surgery.rewrite import Phase, Rule, RuleBuilder, rule
 @rule("respell", "*", quantized=True, phase=Phase.STRUCTURE, priority=50)
 def respell(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Give an op the hub's name for it, so that each repair is written once."""
-    if node.op.startswith("onnx.") and b.target.format == "onnx":
-        return None
     spec = node.spec
     if spec is None or not (spec.respelling(node) if callable(spec.respelling) else spec.respelling):
         return None

@@ -56,8 +56,9 @@ def find_blockers(model: Model, target: Target, bindings: Bindings, limits: Limi
     blockers = list(_grouped(refused, job, failures, bool(stopped)))
     if model.format != target.format:
         reason = f"the model is a .{model.format}, and {target.name} runs .{target.format} files"
-        conversion = "flex-to-builtin" if target.format == "tflite" else "decompose"
-        others = [blocker for blocker in blockers if blocker.repair != conversion]
+        lowering = "flex-to-builtin" if target.format == "tflite" else "decompose"
+        conversion = "raise-onnx" if model.format == "onnx" else lowering
+        others = [blocker for blocker in blockers if blocker.repair not in (lowering, conversion)]
         blockers = [Blocker(_FILE_FORMAT, (), reason, conversion), *others]
     if blockers or unsized:
         blockers += unrepaired_blockers(job, failures)
@@ -140,5 +141,5 @@ def _repair_of(node: Node, job: Context) -> str:
     around = [*(value.node for value in node.inputs), *(user for value in node.outputs for user, _ in value.uses)]
     passes = own or [name for other in around for name in job.repairs.get(other.source, [])] or list(job.changes)
     proper = [name for name in passes if name not in (*_TRANSLATIONS, "simplify")]
-    general = [name for name in passes if name in ("flex-to-builtin", "simplify")]
+    general = [name for name in passes if name in ("flex-to-builtin", "raise-onnx", "simplify")]
     return next(iter([*proper, *general]), "fold-constants")

@@ -1,4 +1,7 @@
-"""Parses the command line and reports errors. Each command's module has `SUMMARY`, `EXAMPLES`, `configure(parser)` and `run(args)`."""
+"""Parses the command line and reports errors.
+
+Each command's module has `SUMMARY`, `EXAMPLES`, `configure(parser)` and `run(args)`.
+"""
 
 from __future__ import annotations
 

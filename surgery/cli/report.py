@@ -101,7 +101,5 @@ def _repair(change: Change, summary: str) -> str:
         for e in change.examples
     )
     counts = f"{plural(change.removed.total(), 'node')} removed, {change.added.total():,} added."
-    return (
-        f'<section class="repair"><h3>{_text(change.name)}</h3><p>{_text(summary)} <span class="faint">{counts}</span></p>'
-        f'<div class="examples">{examples}</div></section>'
-    )
+    caption = f'<h3>{_text(change.name)}</h3><p>{_text(summary)} <span class="faint">{counts}</span></p>'
+    return f'<section class="repair">{caption}<div class="examples">{examples}</div></section>'

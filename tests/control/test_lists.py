@@ -48,7 +48,10 @@ def ragged(x):
 
 def read_back_in_the_loop(x):
     items = tf.TensorArray(tf.float32, 4, clear_after_read=False).write(0, x[0])
-    body = lambda i, out: (i + 1, out.write(i, tf.tanh(out.read(i - 1) + x[i])))  # noqa: E731
+
+    def body(i, out):
+        return (i + 1, out.write(i, tf.tanh(out.read(i - 1) + x[i])))
+
     return tf.while_loop(lambda i, _: i < 4, body, (1, items))[1].stack()
 
 
@@ -64,7 +67,10 @@ def written_in_a_branch(x):
 def partly_written(x):
     count = tf.minimum(4, 1 + tf.cast(tf.abs(x[0, 0, 0]) * 3, tf.int32))
     rows = tf.TensorArray(tf.float32, 4).unstack(x)
-    body = lambda i, out: (i + 1, out.write(i, tf.tanh(rows.read(i))))  # noqa: E731
+
+    def body(i, out):
+        return (i + 1, out.write(i, tf.tanh(rows.read(i))))
+
     return tf.while_loop(lambda i, _: i < count, body, (0, tf.TensorArray(tf.float32, 4)))[1].stack()
 
 
@@ -118,7 +124,10 @@ def test_the_length_may_be_open_or_zero(era):
 def test_a_stack_is_pushed_and_popped():
     def build(x):
         empty = tf.raw_ops.EmptyTensorList(element_shape=[2, 3], max_num_elements=-1, element_dtype=tf.float32)
-        push = lambda i, items: (i + 1, tf.raw_ops.TensorListPushBack(input_handle=items, tensor=x[i] * 2))  # noqa: E731
+
+        def push(i, items):
+            return (i + 1, tf.raw_ops.TensorListPushBack(input_handle=items, tensor=x[i] * 2))
+
         items = tf.while_loop(lambda i, _: i < 4, push, (0, empty))[1]
         typed = {"element_shape": [2, 3], "element_dtype": tf.float32}
         rest, last = tf.raw_ops.TensorListPopBack(input_handle=items, **typed)
@@ -130,10 +139,13 @@ def test_a_stack_is_pushed_and_popped():
 def test_an_array_from_before_v3_takes_its_flow_from_a_constant():
     def build(x):
         handle = tf.raw_ops.TensorArrayV2(size=4, dtype=tf.float32)
-        write = lambda i, flow: (
-            i + 1,
-            tf.raw_ops.TensorArrayWriteV2(handle=handle, index=i, value=-x[i], flow_in=flow),
-        )
+
+        def write(i, flow):
+            return (
+                i + 1,
+                tf.raw_ops.TensorArrayWriteV2(handle=handle, index=i, value=-x[i], flow_in=flow),
+            )
+
         flow = tf.while_loop(lambda i, _: i < 4, write, (0, 0.0))[1]
         return tf.raw_ops.TensorArrayGatherV2(handle=handle, indices=[0, 1, 2, 3], flow_in=flow, dtype=tf.float32)
 
