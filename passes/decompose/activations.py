@@ -11,7 +11,7 @@ from surgery.rewrite import RuleBuilder, rule
 from .broadcasting import broadcast_to
 from .native import has
 from .terms import FLOAT32, LARGEST, NUMBERS, SIGNED, Term, finite, formula, interpolate
-from .views import reshape, rows, shape_of, warn_finite_only
+from .views import reshape, rows, shape_of, take, warn_finite_only
 
 _OPPOSITE = {"tf.Minimum": "tf.Maximum", "tf.Maximum": "tf.Minimum"}
 _RECTIFIERS = ("tf.Relu", "tf.Relu6", "tfl.RELU", "tfl.RELU6")
@@ -156,6 +156,12 @@ def relu_to_abs(x: Term) -> Term:
     return half + abs(half)
 
 
+@formula("exchange-relus", "tf.Relu", FLOAT32, needs=["tf.Relu6"], priority=1)
+def relu_to_relu6(x: Term) -> Term:
+    warn_finite_only(x.b, "a ReLU")
+    return x * x.exceeds(0)
+
+
 @rule("exchange-relus", "tf.LeakyRelu")
 def leaky_relu(node: Node, b: RuleBuilder) -> Value:
     x, alpha = Term(b, node.inputs[0]), node["alpha"]
@@ -201,7 +207,7 @@ def softplus_to_sigmoid(x: Term) -> Term | None:
 
 @formula("exchange-sigmoids", "tf.Sigmoid", needs=["tf.Tanh"])
 def sigmoid_to_tanh(x: Term) -> Term:
-    """Express the sigmoid and tanh by each other, or by exp."""
+    """Express the sigmoid and tanh by each other, by exp or by a softmax."""
     return (x * 0.5).op("Tanh") * 0.5 + 0.5
 
 
@@ -210,7 +216,14 @@ def sigmoid_to_exp(x: Term) -> Term:
     return ((-x).op("Exp") + 1).op("Reciprocal")
 
 
-@formula("exchange-sigmoids", "tf.Tanh", needs=["tf.Sigmoid", "tf.Exp"])
+@formula("exchange-sigmoids", "tf.Sigmoid", needs=["tf.Softmax"], priority=1)
+def sigmoid_to_softmax(x: Term) -> Term:
+    b, shape = x.b, shape_of(x.value)
+    pairs = Term(b, reshape(b, x.value, (product(shape), 1))) * [0.5, -0.5]
+    return Term(b, reshape(b, take(b, pairs.op("Softmax").value, 1, range(1)), shape))
+
+
+@formula("exchange-sigmoids", "tf.Tanh", needs=["tf.Sigmoid", "tf.Exp", "tf.Softmax"])
 def tanh_to_sigmoid(x: Term) -> Term:
     return (x * 2).op("Sigmoid") * 2 - 1
 

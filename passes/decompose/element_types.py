@@ -18,6 +18,8 @@ _WHOLE = frozenset({
     "tf.TruncateDiv", "tf.Mod", "tf.Sum", "tf.Prod", "tf.Cumsum", "tf.Cumprod", "tf.MatMul", "tf.BatchMatMulV2",
     "tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.ScatterNd",
 })  # fmt: skip
+# On floats these may be spelt out with a scale factor, and the cast back would turn 2.9999998 into 2.
+_ROUNDED_IF_SPELT_OUT = ("tf.Maximum", "tf.Minimum", "tf.Relu6", "tf.Sum", "tf.Mul")
 _SHORT = ("int8", "uint8", "int16", "uint16")
 NARROWER = {"int64": "int32", "float64": "float32", "float16": "float32", "bfloat16": "float32"}
 
@@ -91,7 +93,9 @@ def compute_in_32_bits(node: Node, b: RuleBuilder) -> list[Value] | None:
 def compute_in_float(node: Node, b: RuleBuilder) -> list[Value] | None:
     dtype = _data_type(node)
     is_exact = (dtype in (*_SHORT, "int32", "bool") and _keeps_values(node)) or (dtype == "int32" and node.op in _WHOLE)
-    return _computed_as(node, b, "float32") if is_exact and has(b, "tf.Cast") else None
+    if not is_exact or not has(b, "tf.Cast") or (node.op in _ROUNDED_IF_SPELT_OUT and not has(b, node.op)):
+        return None
+    return _computed_as(node, b, "float32")
 
 
 @rule("int32-indices", "tf.*", quantized=True, priority=-5)

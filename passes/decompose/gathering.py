@@ -234,6 +234,8 @@ def gather_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     runs = _runs(table, strided=True)
     if len(runs) > _FEW_SLICES or any(run.step < 0 for run in runs):
         return None
+    if b.target.format != "tflite" and not has(b, "tf.Conv2D"):
+        return None
     image = reshape(b, x, (*around(shape_of(x), _axis(node)), 1))
     return reshape(b, concat(b, [_convolved(b, image, run) for run in runs], 1), shape_of(node.output))
 

@@ -10,6 +10,7 @@ from surgery.rewrite import RuleBuilder, rule
 
 from .broadcasting import broadcast_operands, broadcast_to
 from .native import has
+from .slicing import SLICERS
 from .terms import BOOL, NUMBERS, Term, finite, formula
 from .views import SMALL_TABLE_BYTES, concat, gather, reshape, spread, warn_finite_only
 
@@ -188,6 +189,8 @@ def select_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     count = node.output.type.size
     if count is None or 4 * count > SMALL_TABLE_BYTES or has(b, "tf.Select", "tf.SelectV2"):
         return None
+    if not has(b, "tf.GatherV2", "tfl.EMBEDDING_LOOKUP", *(SLICERS if condition.const is not None else ())):
+        return None  # the gather would itself become a product with zeros
     shape = node.output.static_shape()
     both = concat(b, [reshape(b, broadcast_to(b, side, shape), [count]) for side in (y, x)], 0)
     source = as_mask(b, condition) * count + np.arange(count).reshape(shape)

@@ -75,6 +75,8 @@ def average_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     """Take an average pool as a depthwise convolution with ones."""
     if not _is_spatial(node) or node.is_quantized or not has(b, "tf.DepthwiseConv2dNative"):
         return None
+    if b.target.format != "tflite" and node["strides"][1] != node["strides"][2]:
+        return None  # TensorFlow's depthwise kernel has one stride
     (x,) = node.inputs
     ones = np.ones((*node["ksize"][1:3], size_of(x, 3), 1))
     sums = Term(b, x).op("DepthwiseConv2dNative", ones, strides=node["strides"], padding=node["padding"])

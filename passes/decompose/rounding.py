@@ -5,20 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from surgery.errors import Decline
-from surgery.ir import INTEGERS, Node, Value
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ir import INTEGERS
 
 from .native import has
 from .terms import FLOAT32, NUMBERS, SIGNED, Term, formula
 
 # From here on every float32 is whole, so adding it rounds.
 _FIRST_WHOLE = 2.0**23
-
-
-@rule("round-whole-numbers", "tf.Floor", "tf.Ceil", "tf.Round")
-def round_whole_numbers(node: Node, b: RuleBuilder) -> Value | None:
-    """Drop the rounding of integers."""
-    return node.inputs[0] if node.inputs[0].dtype in INTEGERS else None
 
 
 @formula("exchange-rounding", "tf.Ceil")

@@ -147,12 +147,16 @@ def upsampled(t, x):
     return t.Reshape(t.Tile(t.Reshape(x, [1, 6, 1, 6, 1, 4]), [1, 1, 2, 1, 2, 1]), [1, 12, 12, 4])
 
 
+def picked(t, x):
+    return t.Sum(t.GatherV2(t.Reshape(x, [1, 6, 3, 2, 4]), [2, 0, 0, 1], 2), [3])
+
+
 def stacked(t, x):
     return t.Sum(t.Softmax(t.Pack(x, t.Tanh(x), axis=1)), [1])
 
 
 @pytest.mark.parametrize("target", ["nnapi-1.0", "nnapi-1.3", "armnn-parser"])
-@pytest.mark.parametrize("body", [shuffle, video, group_norm, upsampled, stacked])
+@pytest.mark.parametrize("body", [shuffle, video, group_norm, upsampled, picked, stacked])
 def test_high_ranks_inside_a_model_are_merged_away(body, target):
     context, _ = run(body, target, IMAGE)
     assert max(value.rank or 0 for node in context.model.walk() for value in node.outputs) <= 4
@@ -262,3 +266,11 @@ def test_a_cast_that_truncates_is_kept():
 def test_axes_of_one_are_moved_without_a_reshape():
     _, ops = run(lambda t, x: t.Reshape(x, [3, 1, 2]), variant("tflite", "ops", "SQUEEZE EXPAND_DIMS"), f32(1, 3, 2))
     assert ops == {"SQUEEZE": 1, "EXPAND_DIMS": 1}
+
+
+def test_an_infinite_constant_is_not_multiplied_with_zero():
+    def body(t, x):
+        return t.Tanh(t.SelectV2(t.Greater(x, 0.0), x, -np.inf))
+
+    ops = "CAST GREATER EQUAL FULLY_CONNECTED TRANSPOSE CONCATENATION RESHAPE ADD MUL TANH"
+    run(body, variant("tflite", "ops", ops), f32(2, 3))
