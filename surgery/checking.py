@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from . import pipeline
-from .errors import Blocker, LimitError, Refusal, UsageError
-from .ir import CONST, INPUT, NONE, Model, Node, infer_graph
+from .errors import Blocker, LimitError, Refusal, SurgeryError, UsageError
+from .ir import CONST, INPUT, NONE, Model, Node, Value, infer_graph
 from .limits import Limits
 from .plugins import installed_passes
 from .refusals import display_op, unrepaired_blockers
@@ -21,6 +21,7 @@ from .targets import Target, format_target
 # Passes that change only how an op is spelt. They convert a file; another pass gets the credit for a repair.
 _TRANSLATIONS = ("respell", "raise-onnx", "flex-to-builtin")
 _FILE_FORMAT = "(file format)"
+_TRIAL_SIZE = 64
 
 
 @dataclass
@@ -46,39 +47,77 @@ class Findings:
 
 
 def find_blockers(model: Model, target: Target, bindings: Bindings, limits: Limits) -> Findings:
-    job, unsized = _bind(model, target, bindings, limits)
-    standing = replace(job, model=job.model.copy(), changes={}, repairs={}, notes=[])
+    plan = Context(model, target, installed_passes(), bindings=bindings, limits=limits)
+    findings = _find(plan)
+    if not findings.is_repairable and pipeline.may_need_fixed_batch(plan):
+        return _find(plan.afresh(model, fixes_batch=True))
+    return findings
+
+
+def _find(plan: Context) -> Findings:
+    model, target = plan.model, plan.target
+    job, unsized = _bind(plan)
+    standing = job.afresh(job.model.copy())
     for graph in standing.model.graphs:
         infer_graph(graph)
     refused = _refused(standing)
     stopped, failures = _try_repair(job)
     refused += _needless_variables(standing.model, job)
     blockers = list(_grouped(refused, job, failures, bool(stopped)))
-    if model.format != target.format:
-        reason = f"the model is a .{model.format}, and {target.name} runs .{target.format} files"
-        lowering = "flex-to-builtin" if target.format == "tflite" else "decompose"
-        conversion = "raise-onnx" if model.format == "onnx" else lowering
-        others = [blocker for blocker in blockers if blocker.repair not in (lowering, conversion)]
-        blockers = [Blocker(_FILE_FORMAT, (), reason, conversion), *others]
+    blockers = _with_file_blockers(model, target, blockers)
     if blockers or unsized:
         blockers += unrepaired_blockers(job, failures)
+    if unsized:  # one cause, said once
+        blockers = [blocker for blocker in blockers if "--shape" not in blocker.reason]
     blockers += [*unsized, *stopped]
     notes = [note for note in job.notes if blockers or note.kind == "assumed" or "state-to-io" in note.text]
     return Findings(target.name, blockers, notes)
 
 
-def _bind(model: Model, target: Target, bindings: Bindings, limits: Limits) -> tuple[Context, list[Blocker]]:
+def _with_file_blockers(model: Model, target: Target, blockers: list[Blocker]) -> list[Blocker]:
+    """Adds what is wrong with the file as a whole. A conversion stands for all the routine work that it involves."""
+    if model.format != target.format:
+        reason = f"the model is a .{model.format}, and {target.name} runs .{target.format} files"
+        lowering = "flex-to-builtin" if target.format == "tflite" else "decompose"
+        conversion = "raise-onnx" if model.format == "onnx" else lowering
+        routine = (lowering, conversion, "simplify", "fold-constants")
+        return [Blocker(_FILE_FORMAT, (), reason, conversion), *(b for b in blockers if b.repair not in routine)]
+    if target.runtime == "tflite-micro" and getattr(model.origin, "has_outside_buffers", False):
+        reason = "its weights are stored after the flatbuffer, where TFLite Micro does not look; it gives no error"
+        return [Blocker(_FILE_FORMAT, (), reason, "simplify"), *blockers]
+    return blockers
+
+
+def _bind(plan: Context) -> tuple[Context, list[Blocker]]:
     """A size that only this target needs is a blocker; any other fault of the flags is the user's error."""
-    job = Context(model.copy(), target, installed_passes(), bindings=bindings, limits=limits)
+    job = plan.afresh(plan.model.copy())
     try:
         pipeline.bind(job)
     except UsageError as error:
-        lenient = format_target(model.format, keeps_flex=True)
-        job = Context(model.copy(), lenient, installed_passes(), bindings=bindings, limits=limits)
+        job = plan.afresh(plan.model.copy(), target=format_target(plan.model.format, keeps_flex=True))
         pipeline.bind(job)
-        names = tuple(value.label for value in job.model.graph.inputs if not value.type.is_static)
-        return replace(job, target=target), [Blocker("(input)", names, str(error))]
+        unsized = [value for value in job.model.graph.inputs if not value.type.is_static]
+        blocker = Blocker("(input)", tuple(value.label for value in unsized), str(error))
+        return _with_trial_sizes(plan, unsized) or replace(job, target=plan.target), [blocker]
     return job, []
+
+
+def _with_trial_sizes(plan: Context, unsized: Sequence[Value]) -> Context | None:
+    """Most blockers do not depend on the sizes, so any that the model takes will show them."""
+    shapes = {
+        value.label: tuple(size or (_TRIAL_SIZE if axis else 1) for axis, size in enumerate(value.shape))
+        for value in unsized
+        if value.shape is not None
+    }
+    job = plan.afresh(plan.model.copy(), bindings=replace(plan.bindings, shapes={**plan.bindings.shapes, **shapes}))
+    try:
+        pipeline.bind(job)
+        for graph in job.model.copy().graphs:
+            infer_graph(graph, strict=True)
+    except SurgeryError:
+        return None
+    job.assume(f"a size of {_TRIAL_SIZE} for each that is open, for this check only")
+    return job
 
 
 def _refused(standing: Context) -> list[Failure]:

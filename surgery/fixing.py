@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,15 +35,10 @@ class Checking:
 
 def run_fix(context: Context, format: str, output: Path | None, checking: Checking, progress: Progress) -> Repaired:
     """Repair `context.model` in place and write it. Nothing is left at `output` unless all goes well."""
+    size_before, ops_before = context.model.file_size, count_ops(context.model, context.model.format)
+    progress("repairing")
+    context, reference = _repair(context, keeps_reference=checking.mode != "off") if context.passes else (context, None)
     model = context.model
-    size_before, ops_before = model.file_size, count_ops(model, model.format)
-    reference = None
-    if context.passes:
-        progress("repairing")
-        pipeline.bind(context)
-        reference = None if checking.mode == "off" else model.copy()
-        if failures := pipeline.repair(context):
-            raise refusal(context, failures)
     with _staging(output, format) as path:
         progress("writing")
         with path.open("wb") as file:
@@ -67,6 +62,19 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
             _contents=None if output else path.read_bytes(),
             _limits=context.limits,
         )
+
+
+def _repair(context: Context, keeps_reference: bool) -> tuple[Context, Model | None]:
+    """The job that succeeded, and its model as it was once bound."""
+    spare = context.model.copy() if pipeline.may_need_fixed_batch(context) else None
+    pipeline.bind(context)
+    reference = context.model.copy() if keeps_reference else None
+    failures = pipeline.repair(context)
+    if failures and spare is not None:
+        return _repair(context.afresh(spare, fixes_batch=True), keeps_reference)
+    if failures:
+        raise refusal(context, failures)
+    return context, reference
 
 
 @contextmanager
@@ -102,7 +110,7 @@ def _compare(context: Context, reference: Model | None, path: Path, checking: Ch
     if written.format == "pb":
         bind_as_it_is(written, Bindings(outputs=same_outputs(written, reference.graph.output_names)), context.limits)
     elif written.format == "tflite" and context.cleanup:
-        _check_as_written(replace(context, model=written))
+        _check_as_written(context.afresh(written))
     return compare(
         Subject(reference, checking.original if context.bindings == Bindings() else None),
         Subject(written, path, context.target.runtime if context.cleanup else ""),
@@ -134,7 +142,7 @@ def _blame(first: Context, reference: Model, witness: Witness) -> str:
             raise _Culprit(f" The pass that caused it: {' or '.join(names)}.")
 
     try:
-        pipeline.repair(replace(first, model=reference.copy(), observer=observe, changes={}, repairs={}, carried=[]))
+        pipeline.repair(first.afresh(reference.copy(), observer=observe, pinned=dict(first.pinned)))
     except _Culprit as culprit:
         return str(culprit)
     return " No pass caused it: the file as written, or the runtime, is at fault."

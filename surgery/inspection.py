@@ -41,7 +41,7 @@ def describe(model: Model, limits: Limits) -> dict[str, Any]:
         "inputs": [_tensor(value.label, value.type) for value in model.graph.inputs],
         "outputs": outputs,
         "outputs_are_declared": bool(model.graph.outputs),
-        "training_flags": {name: value.tolist() for name, value in job.pinned.items()},
+        "training_flags": {name: value.tolist() for name, value in job.pinned.items() if value.size == 1},
         "signatures": [{"key": s.key, "inputs": dict(s.inputs), "outputs": dict(s.outputs)} for s in model.signatures],
         "state": _state(model, job.model),
         "quantization": _quantization(model),

@@ -19,6 +19,13 @@ def bind(context: Context) -> None:
     _run_phase(context, Phase.BIND)
 
 
+def may_need_fixed_batch(context: Context) -> bool:
+    """Whether a job that is refused should be tried again with `fixes_batch`. Ask before `bind`."""
+    shapes = (value.shape for graph in context.model.graphs for value in graph.inputs)
+    is_open = any(shape is None or (shape[:1] == (None,) and None not in shape[1:]) for shape in shapes)
+    return is_open and context.cleanup and not (context.target.static_shapes or context.fixes_batch)
+
+
 def freeze(context: Context) -> None:
     """Run only as far as it takes to find the training flags, which end up in `context.pinned`."""
     _run_phase(context, Phase.FREEZE)

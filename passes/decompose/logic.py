@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.ir import FLOATS, Node, Value
+from surgery.ir import FLOATS, INPUT, Builder, Node, Type, Value
 from surgery.ops.declare import expand
 from surgery.rewrite import RuleBuilder, rule
 
@@ -171,7 +171,23 @@ def select_to_v1(node: Node, b: RuleBuilder) -> Value | None:
         return None
     if not has(b, "tf.Shape"):
         node.output.static_shape()
+    condition, *sides = node.inputs
+    if condition.const is None and condition.shape != node.output.shape and not _repeats_conditions(b):
+        shape = node.output.static_shape()
+        mask = b.op("tf.Select", condition, *(np.full(condition.static_shape(), n, np.float32) for n in (1, 0)))
+        repeated = Term(b, broadcast_to(b, mask, shape)).op("Greater", 0.5)
+        return b.op("tf.Select", repeated.value, *(broadcast_to(b, side, shape) for side in sides))
     return b.op("tf.Select", *broadcast_operands(b, node))
+
+
+def _repeats_conditions(b: RuleBuilder) -> bool:
+    """Whether the target can tile bool data. Searching for another way to do so is long, and finds none."""
+    scratch = Builder()
+    flags = Node(INPUT, (), [Type("bool", (1,))]).output
+    return (
+        b.target.objection(scratch.op("tfl.TILE" if b.target.format == "tflite" else "tf.Tile", flags, [2]).node)
+        is None
+    )
 
 
 @rule("exchange-logic", "tf.SelectV2", priority=1)

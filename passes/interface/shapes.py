@@ -47,9 +47,10 @@ def settle_shapes(model: Model, graph: Graph, context: Context) -> None:
     target = context.target
     if target.static_shapes or target.format != model.format:
         _deduce_ranks(graph, context)
+    if target.static_shapes or context.fixes_batch:
+        _fix_batch(graph, context)
     if not target.static_shapes:
         return
-    _fix_batch(graph, context)
     unknown = [value for value in graph.inputs if not value.type.is_static]
     if unknown and model.format == "pb":
         inline_functions.function(model, context)
@@ -78,7 +79,9 @@ def _fix_batch(graph: Graph, context: Context) -> None:
         if value.shape and value.shape[0] is None and None not in value.shape[1:]:
             give_shape(value, (batch, *value.shape[1:]), context)
             flag = f"--shape {_as_typed(value.label, value.shape)}"
-            context.assume(f"{flag}, since {context.target.name} needs a fixed batch")
+            context.assume(
+                f"{flag}, since {context.target.name} needs a fixed batch{' for this model' * context.fixes_batch}"
+            )
 
 
 @graph_pass("set-shapes", Phase.STRUCTURE, priority=90)

@@ -123,3 +123,18 @@ def drop_empty_parts(node: Node, b: RuleBuilder) -> Value | None:
     if len(kept) == 1:
         return kept[0]
     return b.op("tf.ConcatV2", *kept, axis) if len(kept) < len(parts) else None
+
+
+@simplify("tf.SplitV", quantized=True)
+def drop_empty_splits(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """A Keras GRU splits off a part of size 0, and TFLite Micro refuses any tensor of that size."""
+    axis = node["axis"][0] if isinstance(node["axis"], list) else node["axis"]
+    sizes = [value.shape[axis] if value.shape else None for value in node.outputs]
+    empty = [value for value, size in zip(node.outputs, sizes) if size == 0]
+    if not empty or None in sizes or not any(sizes) or not all(value.type.is_static for value in empty):
+        return None
+    kept = [size for size in sizes if size]
+    parts = iter(
+        node.inputs[:1] if len(kept) == 1 else b.emit(node.op, node.inputs[0], kept, axis, num_split=len(kept))
+    )
+    return [b.const(np.zeros(v.static_shape()), v.type) if v in empty else next(parts) for v in node.outputs]

@@ -82,7 +82,9 @@ def lower_op_version(node: Node, b: RuleBuilder) -> list[Value] | None:
     if not overstates_version(node):
         return None
     types = [value.type for value in node.outputs]
-    return b.emit(node.op, *node.inputs, types=types, graphs=node.graphs, effect=node.effect, **node.attrs)
+    results = b.emit(node.op, *node.inputs, types=types, graphs=node.graphs, effect=node.effect, **node.attrs)
+    # If more than the version is wrong, the rule that repairs that builds a new node too.
+    return None if b.target.objection(b.nodes[-1]) else results
 
 
 @rule("dilation-to-batches", *forms.CONVOLUTIONS, quantized=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..ir import CONST, Array, Builder, Model, Node
@@ -60,6 +60,7 @@ class Context:
     bindings: Bindings = field(default_factory=Bindings)
     limits: Limits = field(default_factory=Limits)
     observer: Callable[[Sequence[str], Model], None] | None = None
+    fixes_batch: bool = False  # the target takes an open batch, but not with this model's ops
     notes: list[Note] = field(default_factory=list)
     changes: dict[str, Change] = field(default_factory=dict)
     pinned: dict[str, Array] = field(default_factory=dict)
@@ -69,6 +70,11 @@ class Context:
     inferred: dict[Node, list[object]] = field(default_factory=dict, repr=False)
     current: str = ""
     revision: int = 0
+
+    def afresh(self, model: Model, **changes: Any) -> Context:
+        """The same job for another model, with nothing recorded yet."""
+        choices = self.target, self.passes, self.requested, self.cleanup, self.bindings, self.limits
+        return replace(Context(model, *choices, fixes_batch=self.fixes_batch), **changes)
 
     def wants(self, candidate: Pass) -> bool:
         if candidate.runs is Runs.ALWAYS or (candidate.runs is Runs.CLEANUP and self.cleanup):

@@ -16,6 +16,7 @@ from .passes import Phase, Rule
 from .replacement import Replacement, commit, inherit, stage
 
 _MAX_DEPTH = 14
+_LONG_SEARCH = 20  # dead ends
 _Step = tuple[Rule, str]
 
 
@@ -23,13 +24,15 @@ _Step = tuple[Rule, str]
 class Failure:
     """Why a node stays illegal: the target's `objection`, and what each rule that was tried ran into.
 
-    `excluded` are the steps that were not tried because they led here; the failure holds only while they do.
+    The failure holds only while `excluded`, the steps that were not tried because they led here, still do; and if
+    the search was cut short for being too deep, only from `depth` down.
     """
 
     node: Node
     objection: str
     reasons: list[str] = field(default_factory=list)
     excluded: set[_Step] = field(default_factory=set)
+    depth: int = 0
 
     def add(self, reason: str) -> None:
         if reason not in self.reasons:
@@ -44,6 +47,7 @@ class Legalizer:
         self._rules = RuleIndex([item for item in wanted if isinstance(item, Rule)])
         self._path: list[_Step] = []
         self._failures: dict[Hashable, Failure] = {}
+        self._winners: dict[Hashable, Rule] = {}
         self._choosy = False
 
     def run(self, graph: Graph) -> list[Failure]:
@@ -101,9 +105,16 @@ class Legalizer:
         if not self._path:
             self._failures.clear()
         failure = Failure(node, objection)
-        for rule in self._rules[node.op]:
+        if len(self._path) >= _MAX_DEPTH:
+            failure.depth = _MAX_DEPTH
+            return failure
+        # The steps of an unrolled loop are alike, so what took a long search once is tried first for the next.
+        rules = self._rules[node.op]
+        winner = self._winners.get((self._choosy, _signature(node))) if self._winners else None
+        dead_ends = len(self._failures)
+        for rule in rules if winner is None else sorted(rules, key=lambda rule: rule is not winner):
             step = (rule, node.op)
-            if step in self._path or len(self._path) >= _MAX_DEPTH or self._undoes_last_step(rule):
+            if step in self._path or self._undoes_last_step(rule):
                 failure.excluded.update([step] if step in self._path else self._path[-1:])
                 continue
             self._path.append(step)
@@ -116,8 +127,11 @@ class Legalizer:
             finally:
                 self._path.pop()
             if isinstance(outcome, Replacement):
+                if len(self._failures) - dead_ends > _LONG_SEARCH:
+                    self._winners[self._choosy, _signature(node)] = rule
                 return rule, outcome
             if outcome is not None:
+                failure.depth = max(failure.depth, len(self._path) if outcome.depth else 0)
                 failure.excluded |= outcome.excluded - {step}
                 if (outcome.node.op, outcome.objection) != (node.op, objection):
                     failure.add(_explain(rule, outcome))
@@ -160,7 +174,7 @@ class Legalizer:
             return inner[0] if inner else None
         key = _signature(node)
         known = self._failures.get(key)
-        if known is not None and known.excluded.issubset(self._path):
+        if known is not None and known.depth <= len(self._path) and known.excluded.issubset(self._path):
             return known
         outcome = self._search(node, objection)
         if isinstance(outcome, Failure):

@@ -30,6 +30,12 @@ _IRREGULAR_METHODS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
 }
 
+# What TensorFlow's CPU kernels refuse, in any build.
+_CPU_KERNELS = {
+    "AvgPool Conv2D Conv2DBackpropInput DepthwiseConv2dNative MaxPool": {"attributes": {"data_format": ["NHWC"]}},
+    "Conv2DBackpropInput DepthwiseConv2dNative": {"attributes": {"dilations": [[1, 1, 1, 1]]}},
+}
+
 _COMMENT_OR_LITERAL = re.compile(
     r"""//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')""", re.S
 )
@@ -114,5 +120,6 @@ def header_definition(code: str) -> dict[str, Any] | None:
         "description": "a TensorFlow build with selective registration",
         "tested": "by rule; the ops are checked, the types of their kernels are not",
         "ops": ops,
+        "limits": _CPU_KERNELS,
         "errors": {"missing": "Op type not registered '{op}' in binary"},
     }

@@ -20,7 +20,7 @@ def step(weight):
 
 @dataclass
 class Sample:
-    """`model` is a GraphDef or the path of a .meta. `runs` are consecutive; `resized` has another batch, if it is open."""
+    """`model` is a GraphDef or a .meta's path. `runs` are consecutive; `resized` has another batch, if it is open."""
 
     model: object
     outputs: list
@@ -29,7 +29,7 @@ class Sample:
 
 
 class Maker:
-    """Grows a pool of float tensors. Those in `exact` hold multiples of 1/4, so comparing or rounding them is stable."""
+    """Grows a pool of float tensors. Those in `exact` hold multiples of 1/4, so they round and compare stably."""
 
     def __init__(self, rng, pool, exact=(), depth=0):
         self.rng, self.pool, self.depth = rng, list(pool), depth
@@ -87,7 +87,8 @@ def unary(m, x):
         tf.tanh, tf.abs, tf.negative, tf.erf, tf.erfc, tf.atan, tf.asinh, tf.identity, tf.stop_gradient,
         lambda x: tf.clip_by_value(x, -0.5, 1.5), lambda x: tf.minimum(tf.nn.relu(x), 1.25),
         lambda x: m.rng.choice([tf.sqrt, tf.rsqrt, tf.log, tf.log1p, tf.reciprocal])(positive(x)),
-        lambda x: m.rng.choice([tf.exp, tf.expm1, tf.sin, tf.cos, tf.tan, tf.sinh, tf.cosh, tf.asin, tf.atanh])(bounded),
+        lambda x: m.rng.choice([tf.exp, tf.expm1, tf.sin, tf.cos, tf.tan, tf.sinh, tf.cosh])(bounded),
+        lambda x: m.rng.choice([tf.asin, tf.acos, tf.atanh])(bounded),
         lambda x: tf.pow(positive(bounded), m.rng.choice([2.0, 3.0, 0.5, -1.0, 1.5])),
         lambda x: tf.cast(tf.cast(x, tf.float64) * 0.5, tf.float32), lambda x: x + tf.ones_like(x),
     ])(x)  # fmt: skip

@@ -37,7 +37,8 @@ def assert_equal_or_refused(sample, name):
     except surgery.Refusal:
         assert name != "tflite", "LiteRT can express every one of these graphs"
         return False
-    runs = [*sample.runs, *([sample.resized] if sample.resized and not target.static_shapes else [])]
+    is_open = not target.static_shapes and not any("fixed batch" in note.text for note in result.notes)
+    runs = [*sample.runs, *([sample.resized] if sample.resized and is_open else [])]
     ports = [value.label for value in result.model.graph.inputs]
     feeds = [{port: inputs[port.removesuffix(":0")] for port in ports} for inputs, _ in runs]
     runtime = target.runtime or "tensorflow"

@@ -169,3 +169,21 @@ def test_the_default_job_imports_no_heavy_package():
         "assert not {'tensorflow', 'onnx', 'onnxruntime', 'tf2onnx', 'onnx_graphsurgeon'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, "fix", FACENET, "--target", "tflite"], check=True)
+
+
+def test_check_still_lists_the_other_blockers_when_a_size_is_missing():
+    repairs = {blocker.op: blocker.repair for blocker in surgery.check(model_path("ssd"), "tflite-micro").blockers}
+    assert repairs["FusedBatchNorm"] == "fold-bn"
+    assert [op for op, repair in repairs.items() if repair is None] == ["(input)"]
+
+
+def test_an_open_batch_is_fixed_only_if_the_target_needs_that_for_this_model():
+    def zeros_beside(b, x):
+        return b.op("tf.ConcatV2", x, b.op("tf.Fill", b.op("tf.Shape", x), 1.5), axis=1)
+
+    assert surgery.fix(one_op("tf.Tanh", f32(None, 3)), target="opencv").model.graph.inputs[0].shape == (None, 3)
+    model = build_model([f32(None, 3)], zeros_beside)
+    assert surgery.check(model, "opencv").is_repairable
+    result = surgery.fix(model, target="opencv")
+    assert result.model.graph.inputs[0].shape == (1, 3)
+    assert any("fixed batch" in note.text for note in result.notes)

@@ -71,3 +71,8 @@ class StoredModel:
     file: memoryview = field(default_factory=lambda: memoryview(b""))
     marks_rank: bool = True
     unknown: frozenset[str] = frozenset()
+
+    @property
+    def has_outside_buffers(self) -> bool:
+        """Whether weights follow the flatbuffer, as in a file of over 2 GB, instead of lying in it."""
+        return any(buffer.get("offset", 0) > 1 for buffer in self.table.get("buffers", ()))
