@@ -32,5 +32,8 @@ def assert_as_recorded(runtime, data, name, file="io.npz", tolerance=1e-4):
         {value.label: inputs[value.label.removesuffix(":0")] for value in model.graph.inputs} for inputs, _ in runs
     ]
     names = model.graph.output_names or list(runs[0][1])
-    for results, (_, wanted) in zip(run_many(runtime, data, feeds, names), runs, strict=True):
+    # The runs were recorded with the state of fused cells reset in between.
+    series = [[feed] for feed in feeds] if any(node.op == "tfl.VARIABLE_TENSOR" for node in model.walk()) else [feeds]
+    actual = [results for some in series for results in run_many(runtime, data, some, names)]
+    for results, (_, wanted) in zip(actual, runs, strict=True):
         assert_close(results, [wanted[name.removesuffix(":0")] for name in names], tolerance)

@@ -10,6 +10,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as generated
 from support import assert_close, evaluate, run_in, run_many
 
+import surgery
 from surgery.errors import LimitError, ModelError, PassError, Refusal, SurgeryError
 from surgery.formats import tflite
 from surgery.formats.tflite import schema, writer
@@ -209,6 +210,7 @@ def test_buffers_move_outside_a_flatbuffer_that_would_be_too_large(monkeypatch):
     assert all(buffer.data is None and buffer.offset % 16 == 0 for buffer in unpack(data).buffers)
     assert_close(run_in("litert", data, [x]), evaluate(dense(), [x]))
     assert_close(evaluate(read(data), [x]), evaluate(dense(), [x]))
+    assert "after the flatbuffer" in surgery.check(data, "tflite-micro").blockers[0].reason
 
 
 def test_flex_op_is_written_and_read():
