@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from surgery.errors import Decline
 from surgery.ir import Graph, Model, Node, Type, Value, add_staged, infer_graph, infer_node
+from surgery.ir.inference import MALFORMED
 from surgery.rewrite import Context, Phase, RuleBuilder, graph_pass
 
 from . import list_forms as forms
@@ -26,7 +27,7 @@ def make_lists_dense(model: Model, context: Context) -> None:
         try:
             _check_users(twin)
             conversion.convert(twin, {})
-        except Decline as reason:
+        except (Decline, *MALFORMED) as reason:
             failed = conversion.current or nodes[0]
             why = f"the lists cannot be made dense, because of '{failed.name}': {reason}"
             context.declined.update({(context.current, node.op): why for node in nodes})

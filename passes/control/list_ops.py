@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 from surgery.errors import Decline
 from surgery.ir import Builder, Node, Type, Value
@@ -16,8 +16,8 @@ from .branches import select
 from .list_forms import Form, Items
 from .tensor_arrays import range_limit
 
-Converter = Callable[..., Form | Sequence[Form]]
-CONVERTERS: dict[str, Converter] = {}
+Converter = TypeVar("Converter", bound=Callable[..., Form | Sequence[Form]])
+CONVERTERS: dict[str, Callable[..., Form | Sequence[Form]]] = {}
 
 
 def _converts(*names: str) -> Callable[[Converter], Converter]:
@@ -108,7 +108,7 @@ def _push_back(b: Builder, node: Node, form: Form, item: Value) -> Form:
 @_converts("TensorListPopBack")
 def _pop_back(b: Builder, node: Node, form: Form, shape: Value) -> list[Form]:
     last = b.op("tf.Sub", forms.length_of(b, form), 1)
-    return [_resize(b, node, form, last), _get_item(b, node, form, last, shape)]  # type: ignore[list-item]
+    return [_resize(b, node, form, last), _get_item(b, node, form, last, shape)]
 
 
 @_converts("TensorListResize")
@@ -144,7 +144,7 @@ def _scatter(b: Builder, node: Node, tensor: Value, indices: Value, shape: Value
 
 
 @_converts("TensorListScatterIntoExistingList")
-def _scatter_into(b: Builder, node: Node, form: Form, tensor: Value, indices: Value) -> Any:
+def _scatter_into(b: Builder, node: Node, form: Form, tensor: Value, indices: Value) -> Form:
     grows = node.get("grows", True)
     count = indices.shape[0] if indices.shape else None
     in_order = range_limit(indices) is not None or (count is not None and indices.ints() == [*range(count)])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from surgery.errors import ModelError
 from surgery.ir import INPUT, Array, Builder, Effect, Graph, Model, Node, Type, Value, Variable
 from surgery.rewrite import Context, Phase, RuleBuilder, graph_pass, replace
 
 _HANDLE, _READ, _ASSIGN = "tfl.VAR_HANDLE", "tfl.READ_VARIABLE", "tfl.ASSIGN_VARIABLE"
+_ARITY = {_HANDLE: (0, 1), _READ: (1, 1), _ASSIGN: (2, 0), "tfl.CALL_ONCE": (0, 0)}
 
 
 @graph_pass("respell", Phase.STRUCTURE, priority=40)
@@ -14,6 +16,9 @@ def raise_variables(model: Model, context: Context) -> None:
         return
     nodes = list(model.walk())
     owners = {nested: node for node in nodes for nested in node.graphs}
+    for node in nodes:
+        if node.op in _ARITY and (len(node.inputs), len(node.outputs)) != _ARITY[node.op]:
+            raise ModelError(f"{node.op.removeprefix('tfl.')} '{node.name}' has the wrong number of tensors")
     accesses = {node: _variable_name(node.inputs[0], owners) for node in nodes if node.op in (_READ, _ASSIGN)}
     if not accesses or None in accesses.values():
         return

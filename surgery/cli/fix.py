@@ -83,7 +83,7 @@ def _write_report(
     from .report import render
 
     findings = api.check(args.model, target, **flags) if target else None
-    page = render(Path(args.model).name, findings and findings.target, findings and findings.blockers, outcome)
+    page = render(Path(args.model).name, findings, outcome)
     with formats.staged_output(args.report) as staged:
         staged.write_text(page, encoding="utf-8")
 

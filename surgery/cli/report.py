@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
+from ..checking import Findings
 from ..errors import Blocker, Refusal, SurgeryError
 from ..results import Repaired
 from ..rewrite import Change
@@ -17,9 +18,10 @@ from .verify import headline, output_rows
 _NOTE_TITLES = {"assumed": "Assumed", "inexact": "Not exact", "warning": "Warning"}
 
 
-def render(name: str, target: str | None, before: Sequence[Blocker] | None, outcome: Repaired | SurgeryError) -> str:
-    """`before` is None if the job had no target. `outcome` is the repaired model, or why there is none."""
-    title = _text(f"{name} for {target}" if target else name)
+def render(name: str, findings: Findings | None, outcome: Repaired | SurgeryError) -> str:
+    """`findings` are None if the job had no target. `outcome` is the repaired model, or why there is none."""
+    title = _text(f"{name} for {findings.target}" if findings else name)
+    before = findings.blockers if findings else None
     sections = _success(outcome, before) if isinstance(outcome, Repaired) else _failure(outcome, before)
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     return (

@@ -253,7 +253,7 @@ def _concat(node: Node, items: ListValue, element_shape: Array | None = None, *u
     parts = items.read(range(len(items.items)), element_shape)
     if not parts:
         trailing = (_shape_from(element_shape) or items.element_shape or (0,))[1:]
-        return [np.zeros((0, *trailing), numpy_dtype(items.dtype)), np.zeros(0, np.int64)]  # type: ignore[arg-type]
+        return [np.zeros((0, *trailing), numpy_dtype(items.dtype)), np.zeros(0, np.int64)]
     return [np.concatenate(parts), np.array([len(part) for part in parts], np.int64)]
 
 

@@ -55,3 +55,8 @@ def assert_refused_or_sound(name, seed):
 @given(seed=st.integers(0, 2**32))
 def test_damage_never_gives_a_traceback(name, seed):
     assert assert_refused_or_sound(name, seed) != "PassError"
+
+
+@pytest.mark.parametrize(("name", "seed"), [("deepspeech", 158), ("stateful-lstm", 2478), ("esp32-lstm-pruned", 2767)])
+def test_a_lost_operand_or_a_senseless_list_is_the_files_fault(name, seed):
+    assert assert_refused_or_sound(name, seed) in ("refused on loading", "ModelError", "Refusal")

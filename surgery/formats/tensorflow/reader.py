@@ -22,6 +22,8 @@ NODE, LIBRARY, VERSIONS = 1, 2, 4  # the fields of a GraphDef
 FUNCTION = 1  # of its library
 _SIGNATURE, _FUNCTION_NODE = 1, 3
 # An op that nothing describes has as many results as are read, within reason.
+# These ops are the graph's structure, which nothing can make sense of if they lack an operand.
+_LEAST_INPUTS = {"tf.Switch": 2, **{f"tf.{op}": 1 for op in ("Enter", "Exit", "LoopCond", "Merge", "NextIteration")}}
 _MOST_UNDECLARED_RESULTS = 4096
 
 Resolver = Callable[[str, str], Value]
@@ -115,9 +117,13 @@ def _connect(graph: Graph, nodes: Mapping[str, Node], resolve: Resolver) -> None
     position = {node: index for index, node in enumerate(nodes.values())}
     is_in_order = True
     for node, index in position.items():
-        if node.origin is None or not node.origin.inputs:
+        if node.origin is None:
             continue
         operands = [resolve(reference, node.name) for reference in node.origin.inputs if reference[:1] != "^"]
+        if len(operands) < _LEAST_INPUTS.get(node.op.replace(".Ref", "."), 0):
+            raise ModelError(f"{node.op.removeprefix('tf.')} '{node.name}' has lost an input, so the file is damaged")
+        if not node.origin.inputs:
+            continue
         graph.set_inputs(node, operands)
         needs = [value.node for value in operands]
         if len(operands) < len(node.origin.inputs):
