@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import groupby
 
+import numpy as np
+
 from .errors import Decline, PassError, Refusal, SurgeryError
-from .ir import CONST, INPUT, NONE, infer_graph
+from .ir import CONST, INPUT, NONE, Model, infer_graph
 from .ir.validation import structural_fault
 from .rewrite import Context, Failure, GraphPass, Legalizer, Pass, Phase, Rule, RuleIndex, sweep
 
@@ -94,17 +97,29 @@ def _observed(context: Context, name: str, run: Callable[[], None]) -> bool:
     counts = {change.name: change.count for change in context.changes.values()}
     context.current = name
     try:
-        run()
+        with np.errstate(all="ignore"):  # weights may hold anything
+            run()
     except Decline as reason:
         raise Refusal(f"{name} cannot go on: {reason}") from reason
+    except PassError:
+        _blame_the_model(context.model)
+        raise
     except (SurgeryError, MemoryError):
         raise
     except Exception as error:
+        _blame_the_model(context.model)
         raise PassError(f"the pass {name} failed: {error!r}") from error
     active = [change.name for change in context.changes.values() if change.count != counts.get(change.name)]
     if active and context.observer:
         context.observer(active, context.model)
     return bool(active)
+
+
+def _blame_the_model(model: Model) -> None:
+    """A pass may trip over a node that makes no sense. Then that is the cause to name."""
+    for graph in model.all_graphs():
+        with suppress(AttributeError, KeyError):  # the pass may have left the graph in pieces
+            infer_graph(graph, strict=True)
 
 
 def _simplify(context: Context) -> None:

@@ -2,8 +2,19 @@
 
 from surgery.rewrite import Pass, passes_in
 
-from . import casts, conversions, features, fused_state, fusion, integer_forms, signedness, simulation, weights
+from . import (
+    casts,
+    conversions,
+    features,
+    fused_state,
+    fusion,
+    in_place,
+    integer_forms,
+    signedness,
+    simulation,
+    weights,
+)
 
 PASSES: list[Pass] = passes_in(
-    fusion, weights, features, fused_state, casts, conversions, integer_forms, simulation, signedness
+    fusion, weights, features, fused_state, casts, conversions, integer_forms, simulation, signedness, in_place
 )

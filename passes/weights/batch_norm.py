@@ -80,7 +80,9 @@ def _fold_into(layer: Layer, context: Context) -> None:
 
 def _shorten(first: Node, x: Value, context: Context) -> None:
     """A spelt-out batch norm with no weights to go into needs only one Mul and one Add."""
-    constant = next(value.constant() for value in first.inputs if value is not x)
+    constant = first.inputs[first.inputs[0] is x].const
+    if constant is None:
+        return
     axes = [axis for axis, size in enumerate(constant.shape) if size != 1]
     if len(axes) != 1 or x.sole_user is not first or x.rank is None or constant.ndim > x.rank:
         return

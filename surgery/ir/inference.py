@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import Decline, ModelError
 from .graph import Graph
-from .node import CONST, INPUT, Node, Value
+from .node import CONST, INPUT, NONE, Node, Value
 from .opspec import Known, OpSpec
 from .types import FLOATS, INTEGERS, Array, Type, numpy_dtype
 
@@ -27,6 +27,8 @@ def result_types(node: Node, spec: OpSpec) -> Sequence[Type] | None:
     """The types that the description gives, if any. It may decline, or raise `MALFORMED` for a senseless node."""
     if spec.infer is None:
         return None
+    if spec.name.startswith("tf.") and sum(value.node.op != NONE for value in node.inputs) < spec.required:
+        raise ValueError("an operand is missing")  # TensorFlow has no optional ones
     types = spec.infer(node)
     return (types,) if isinstance(types, Type) else types
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..op_modules import OP_MODULES
@@ -56,6 +57,11 @@ class OpSpec:
     elementwise: bool = False  # each result element depends on the same position of the broadcast operands
     pure: bool = True  # equal operands give equal results, so it may be folded and merged
     known: Known | None = None  # for an op that reads shapes: each result's elements, None where unknown
+
+    @cached_property
+    def required(self) -> int:
+        """The number of operands, not counting a run, which may be empty."""
+        return sum(not operand.variadic for operand in self.operands)
 
     def roles(self, count: int) -> list[Operand]:
         """The operand that each of `count` inputs stands for."""

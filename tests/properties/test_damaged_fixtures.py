@@ -57,6 +57,15 @@ def test_damage_never_gives_a_traceback(name, seed):
     assert assert_refused_or_sound(name, seed) != "PassError"
 
 
-@pytest.mark.parametrize(("name", "seed"), [("deepspeech", 158), ("stateful-lstm", 2478), ("esp32-lstm-pruned", 2767)])
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        ("deepspeech", 158),
+        ("stateful-lstm", 2478),
+        ("esp32-lstm-pruned", 2767),
+        ("deepspeech", 4470),
+        ("esp32-lstm-hybrid", 3571),
+    ],
+)
 def test_a_lost_operand_or_a_senseless_list_is_the_files_fault(name, seed):
     assert assert_refused_or_sound(name, seed) in ("refused on loading", "ModelError", "Refusal")

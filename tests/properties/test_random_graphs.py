@@ -10,10 +10,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from properties.random_graphs import make_sample
-from support import run_many
+from support import assert_close, run_in, run_many
 
 import surgery
 from surgery.targets import load_target
+from surgery.testing import build_model, f32, weights
 
 TARGETS = [
     "tflite",
@@ -56,3 +57,13 @@ def test_a_repair_is_equal_or_refused(seed):
         sample = make_sample(seed, Path(folder))
         repaired = [name for name in TARGETS if assert_equal_or_refused(sample, name)]
     assert "tflite" in repaired
+
+
+def test_a_square_after_a_pool_to_one_pixel_keeps_its_shape_in_onnx():
+    def squared(b, x):
+        pooled = b.op("tf.MaxPool", x, ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="VALID")
+        return b.op("tf.Square", b.op("tf.Tanh", pooled))
+
+    x = weights(2, 2, 2, 3)
+    result = surgery.fix(build_model([f32(2, 2, 2, 3)], squared), target="onnx", verify="off")
+    assert_close(run_in("onnxruntime", result.to_bytes(), [x]), [np.tanh(x.max((1, 2), keepdims=True)) ** 2])

@@ -11,7 +11,7 @@ from ...dialects.onnx.building import clamped, element, joined, moved, size_of, 
 from ...dialects.onnx.names import CAPTURES, OPSET, SUBGRAPHS
 from ...dialects.onnx.protos import code_of
 from ...errors import Decline
-from ...ir import Builder, Node, Type, Value, build_graph
+from ...ir import FLOATS, Builder, Node, Type, Value, build_graph
 from ...ops.sizes import Size
 from ...ops.slicing import strided_index
 from ...ops.windows import channels_last, in_data_format, is_channels_first, spatial_windows, window_pads
@@ -248,3 +248,11 @@ def _nearest_sources(node: Node, b: Builder, old: Value, new: Value) -> Value:
     steps = b.op("tf.Add", b.cast(b.op("tf.Range", 0, new, 1), "float32"), 0.5 * node["half_pixel_centers"])
     places = b.op("tf.Mul", steps, b.op("tf.RealDiv", *[b.cast(length, "float32") for length in lengths]))
     return b.op("tf.Minimum", b.cast(b.op("tf.Add", places, 0.5 * corner), "int32"), b.op("tf.Sub", old, 1))
+
+
+@_spells("tf.Square", "tf.SquaredDifference", "tf.Mul")
+def _square(node: Node, b: OnnxBuilder) -> Value | None:
+    """When tf2onnx moves a transpose past `x * x` it forgets the shapes, and later reshapes to the wrong one."""
+    if node.output.dtype not in FLOATS or (node.op == "tf.Mul" and node.inputs[0] is not node.inputs[1]):
+        return None
+    return b.op("tf.Pow", b.op("tf.Sub", *node.inputs) if node.op == "tf.SquaredDifference" else node.inputs[0], 2)
