@@ -162,7 +162,7 @@ def test_an_array_from_before_v3_takes_its_flow_from_a_constant():
 
 def test_items_of_differing_lengths_in_an_endless_loop_are_refused(era):
     with tf.Graph().as_default() as graph:
-        x = tf.placeholder(tf.float32, (None, 3), "x")
+        x = tf.placeholder(tf.float32, (1, None, 3), "x")[0]
         items = tf.TensorArray(tf.float32, tf.shape(x)[0], infer_shape=False)
         tf.identity(fill(x, items, tf.shape(x)[0], lambda row, i: x[:i]).concat(), "y")
     with pytest.raises(surgery.Refusal, match="differ in length"):
