@@ -52,10 +52,18 @@ def _run(tensorflow: Any, tf2onnx: Any, graph: Graph, frozen: bytes, opset: int)
         # TensorFlow cannot see the sizes that come from outside this graph, and tf2onnx needs many of them.
         for tensor in (tensor for op in imported.get_operations() for tensor in op.outputs):
             tensor.set_shape(shapes.get(tensor.name))
-        converted = tf2onnx.tfonnx.process_tf_graph(
+
+    def converted() -> Any:
+        return tf2onnx.tfonnx.process_tf_graph(
             imported, opset=opset, input_names=list(inputs), output_names=outputs, tensors_to_rename=inputs
         )
-    return tf2onnx.optimizer.optimize_graph(converted).make_model("")
+
+    plain = converted()
+    try:
+        # Left to catch errors itself, it copies all the weights before each of its hundred steps.
+        return tf2onnx.optimizer.optimize_graph(plain, catch_errors=False).make_model("")
+    except Exception:
+        return converted().make_model("")
 
 
 @contextmanager
