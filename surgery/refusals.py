@@ -74,12 +74,13 @@ class _Cuts:
             return None
         downstream = sum(other in self._tainted for other in graph.nodes if other.op != CONST)
         upstream = sum(other not in self._tainted for other in graph.nodes if other.op not in (CONST, INPUT, NONE))
-        before, after = self._outputs_before(graph), [value.label for value in node.outputs if value.uses]
+        before, after = self._outputs_before(graph), [value for value in node.outputs if value.uses]
         if before and (upstream >= downstream - 1 or not after or any(value.is_output for value in node.outputs)):
             return f"--outputs {','.join(before)} cuts the model before it; do that step in your own code"
         is_tensor = all(value.dtype not in ("list", "variant", "resource") for value in node.outputs)
-        if after and is_tensor and not node.graphs and len(after) <= _LONGEST_CUT:
-            return f"--inputs {','.join(after)} cuts the model after it; do that step in your own code"
+        if 0 < len(after) <= _LONGEST_CUT and is_tensor and not node.graphs and all(map(_is_in_file, after)):
+            names = ",".join(value.label for value in after)
+            return f"--inputs {names} cuts the model after it; do that step in your own code"
         return None
 
     def _outputs_before(self, graph: Graph) -> list[str]:
@@ -93,4 +94,9 @@ class _Cuts:
         data = [value for value in entering if value.dtype in FLOATS or value.type.quant] or entering
         kept = [name for value, name in zip(graph.outputs, graph.output_names) if value.node not in self._tainted]
         names = list(dict.fromkeys([*kept, *(value.label for value in data)]))
-        return names if len(names) <= _LONGEST_CUT else []
+        return names if len(names) <= _LONGEST_CUT and all(map(_is_in_file, data)) else []
+
+
+def _is_in_file(value: Value) -> bool:
+    """Whether the user's file has a tensor of this name. A pass hands a name on only to what replaces its bearer."""
+    return bool(value.name) or (value.node.name == value.node.source[1] and not value.node.graphs)
