@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from surgery.ir import CONST, NONE, Graph, Model, Node, Value
+import numpy as np
+
+from surgery.ir import CONST, NONE, Array, Graph, Model, Node, Value, stored_bytes
 from surgery.rewrite import Context, Phase, Runs, graph_pass
 
 _COMPARED_BY_CONTENTS = 64
@@ -16,14 +18,45 @@ def merge_duplicates(model: Model, context: Context) -> None:
         _merge(graph, context)
 
 
+@graph_pass("simplify", Phase.FINISH, priority=60)
+def share_weights(model: Model, context: Context) -> None:
+    """Legalization prepares a weight anew for each step that uses it. A .tflite's writer shares those by itself."""
+    for graph in model.all_graphs() if context.target.format != "tflite" else ():
+        _merge_weights(graph, context)
+
+
+def _merge_weights(graph: Graph, context: Context) -> None:
+    seen: dict[Hashable, list[Value]] = {}
+    for node in graph.nodes:
+        array = node.output.const if node.op == CONST else None
+        if array is None or array.size <= _COMPARED_BY_CONTENTS or array.dtype == object or node.output.is_output:
+            continue
+        sample = array.flat[:: array.size // 16].tobytes()
+        twins = seen.setdefault((node.output.type, sample), [])
+        twin = next((other for other in twins if _holds_the_same(other.constant(), array)), None)
+        if twin is None:
+            twins.append(node.output)
+        else:
+            graph.replace_uses(node.output, twin)
+            graph.remove_if_unused([node])
+            context.record()
+
+
+def _holds_the_same(first: Array, second: Array) -> bool:
+    if first is second:
+        return True
+    # A repeated value may stand for more elements than memory could hold.
+    return stored_bytes(first) == stored_bytes(second) == first.nbytes and np.array_equal(first, second)
+
+
 def _merge(graph: Graph, context: Context) -> None:
+    _merge_weights(graph, context)
     seen: dict[Hashable, list[Node]] = {}
     for node in graph.ordered():
-        is_weight = node.op == CONST and (node.output.type.size or 0) > _COMPARED_BY_CONTENTS
-        if not (node.inputs or is_weight) or node.effect or node.graphs:
+        if not node.inputs or node.effect or node.graphs:
             continue
-        twins = seen.setdefault((node.op, *map(_identity, node.inputs or node.outputs)), [])
-        twin = next((other for other in twins if other.graph and (is_weight or _is_same(node, other))), None)
+        twins = seen.setdefault((node.op, *map(_identity, node.inputs)), [])
+        twin = next((other for other in twins if other.graph and _is_same(node, other)), None)
         if twin is None:
             twins.append(node)
             continue
@@ -43,10 +76,10 @@ def _is_same(node: Node, other: Node) -> bool:
 
 
 def _identity(value: Value) -> Hashable:
-    """Constants are told apart by what they hold, large ones by the memory that holds it."""
+    """Small constants are told apart by what they hold. Large ones that are equal have been merged."""
     if value.node.op == NONE:
         return None
-    array = value.const if value.node.op == CONST else None
-    if array is None or array.dtype == object:
+    array = value.const
+    if array is None or array.dtype == object or array.size > _COMPARED_BY_CONTENTS:
         return value
-    return value.type, array.tobytes() if array.size <= _COMPARED_BY_CONTENTS else id(array)
+    return value.type, array.tobytes()

@@ -111,7 +111,7 @@ def dilation_to_batches(node: Node, b: RuleBuilder) -> Value | None:
     return b.op("tf.BatchToSpaceND", result, steps, crops)
 
 
-@rule("pad-before-batching", "tfl.SPACE_TO_BATCH_ND", quantized=True)
+@rule("pad-before-batching", "tfl.SPACE_TO_BATCH_ND", "tf.SpaceToBatchND", quantized=True)
 def pad_before_batching(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Do the padding of a quantized SPACE_TO_BATCH_ND with PAD, which knows the zero point."""
     x, block, paddings = node.inputs

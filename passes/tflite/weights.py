@@ -122,12 +122,14 @@ def in_float_kernel(b: RuleBuilder, node: Node, operands: Sequence[Value]) -> li
     # A microcontroller would hold the floats in its arena, and has far less memory than flash.
     if b.target.runtime == "tflite-micro" and "dequantize-at-run-time" not in b.context.requested:
         return None
+    if b.keeps_packed:
+        b.growth = 0  # or the builder would fold the small ones
     floats = [_widened(b, value) if is_quantized(value) else value for value in operands]
     if None in floats:
         return None
     types = [Type("float32", value.shape) for value in node.outputs]
     results = b.emit(node.op, *floats, types=types, **{**node.attrs, **_float_options(node)})
-    return results if _takes_its_types(b, results[0].node) else None
+    return results if b.keeps_packed or _takes_its_types(b, results[0].node) else None
 
 
 @rule("dequantize-at-run-time", *_WEIGHTED, quantized=True, priority=-3)
@@ -171,6 +173,8 @@ def dequantize_weights(node: Node, b: RuleBuilder) -> list[Value] | None:
     packed = [value for value in node.inputs if is_unpacked(value) or (hybrid and is_quantized(value))]
     if not packed or not _is_needed("dequantize-weights", node, b):
         return None
+    if b.keeps_packed and not hybrid and "dequantize-weights" not in b.context.requested:
+        return None  # the layer's definition takes weights from a DEQUANTIZE as well as from a constant
     if hybrid:
         note_float_arithmetic(b, node)
     for value in packed:

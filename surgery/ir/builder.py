@@ -28,6 +28,8 @@ class Builder:
     size, and take the type of the other data otherwise. Operands may also be passed by name, like attributes.
     """
 
+    keeps_packed = False  # whether definitions should leave weights behind their DEQUANTIZE
+
     def __init__(self, growth: int = FREE_GROWTH) -> None:
         self.nodes: list[Node] = []
         self.growth = growth

@@ -115,6 +115,8 @@ class RuleBuilder(Builder):
     def __init__(self, context: Context, growth: int = FREE_GROWTH) -> None:
         super().__init__(growth)
         self.context = context
+        # ONNX Runtime would quantize a quantized layer's float weights anew, by its own scales.
+        self.keeps_packed = context.target.format == "onnx"
         self.notes: list[Note] = []
 
     @property

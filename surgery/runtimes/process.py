@@ -73,7 +73,7 @@ class Worker:
 
     def __init__(self, runtime: str, seconds: int = _SECONDS) -> None:
         self.runtime, self.title, self._seconds = runtime, RUNTIMES[runtime].title, seconds
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (closed by `close`)
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (closed by `close`)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_ready = self._is_busy = False
         self._start()
@@ -134,6 +134,7 @@ class Worker:
             self._is_ready = True
         assert self._process is not None and self._process.stdin is not None
         self._log.truncate(0)
+        self._log.seek(0)  # the child shares this position
         self._is_busy = True
         request = (action, model if isinstance(model, bytes) else str(model), arguments, self._seconds + 5)
         with contextlib.suppress(OSError):  # a dead child is reported when the answer is read

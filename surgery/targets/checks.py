@@ -108,6 +108,12 @@ def per_channel_if_grouped_hybrid(node: Node) -> object:
     return no_hybrid(node) and not per_tensor(node) and is_grouped(node)
 
 
+@check("needs int8 weights with a zero point of 0")
+def symmetric_weights(node: Node) -> bool:
+    weights = node.inputs[1].type
+    return weights.dtype == "int8" and weights.quant is not None and any(weights.quant.zero_point)
+
+
 @check("takes no float16 or float64")
 def no_other_floats(node: Node) -> bool:
     return any(value.dtype in ("float16", "float64") for value in node.inputs)

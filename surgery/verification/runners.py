@@ -175,6 +175,13 @@ def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
     is_out_of_reach = any(format != "tflite" or not entry.signature for entry in others)
     if subject.has_flex_ops or side.distrusts_runtime or pins_inside or is_out_of_reach:
         return None
+    if any(
+        (value.type.nbytes or 0) > side.limits.folded_bytes
+        for node in subject.nodes
+        if node.inputs
+        for value in node.outputs
+    ):
+        return None  # it would try to allocate that; the evaluator stops at the limit
     for runtime in (subject.runtime, _DEFAULT_RUNTIMES[format]):
         takes_format = runtime in RUNTIMES and RUNTIMES[runtime].format == format
         if takes_format and not (others and runtime == "tflite-micro") and is_installed(runtime):

@@ -89,3 +89,12 @@ def test_a_plug_in_is_found_by_entry_point(tmp_path, monkeypatch):
     finally:
         plugins.installed_passes.cache_clear()
     assert (blocker.op, blocker.repair) == ("Twice", "my-twice")
+
+
+def test_a_huge_tensor_is_not_handed_to_a_runtime():
+    def huge(b, x):
+        return b.op("tf.Sum", b.op("tf.Tanh", b.op("tf.Tile", x, [100_000, 100_000])), [0, 1])
+
+    verdict = surgery.fix(build_model([f32(1, 2)], huge), target="tflite").verdict
+    assert verdict.status == "not verified"
+    assert "--max-folded-bytes" in verdict.reason

@@ -94,6 +94,8 @@ def dequantized(array: Array, quant: Quant | None) -> Array:
 
 def real(b: Builder, value: Value) -> Value:
     """The float32 that a quantized value stands for; any other value as it is, but dense."""
+    if b.keeps_packed and value.node.op == "tfl.DEQUANTIZE" and value.node.inputs[0].const is not None:
+        return value
     source = value.node.inputs[0] if is_unpacked(value) else value
     array = stored(source)
     if array is None:

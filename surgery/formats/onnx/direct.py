@@ -11,7 +11,7 @@ from ...dialects.onnx.building import clamped, element, joined, moved, size_of, 
 from ...dialects.onnx.names import CAPTURES, OPSET, SUBGRAPHS
 from ...dialects.onnx.protos import code_of
 from ...errors import Decline
-from ...ir import FLOATS, Builder, Node, Type, Value, build_graph
+from ...ir import FLOATS, Builder, Node, Quant, Type, Value, build_graph
 from ...ops.sizes import Size
 from ...ops.slicing import strided_index
 from ...ops.windows import channels_last, in_data_format, is_channels_first, spatial_windows, window_pads
@@ -66,11 +66,15 @@ def _loop(node: Node, b: OnnxBuilder) -> list[Value]:
     return [results.get(slot, value) for slot, value in enumerate(node.inputs)]
 
 
+def _zero_points(quant: Quant) -> tuple[int, ...]:
+    return quant.zero_point if len(quant.zero_point) == len(quant.scale) else (0,) * len(quant.scale)
+
+
 def _linear(b: OnnxBuilder, op_type: str, x: Value, stored: Type, result: Type) -> Value:
     quant = stored.quant
     assert quant is not None
     shape, attrs = ((-1,), {"axis": quant.axis}) if quant.per_channel else ((), {})
-    zero_point = quant.zero_point if len(quant.zero_point) == len(quant.scale) else (0,) * len(quant.scale)
+    zero_point = _zero_points(quant)
     scale = b.const(np.reshape(quant.scale, shape), "float32")
     return b.native(op_type, [x, scale, b.const(np.reshape(zero_point, shape), stored.dtype)], result, **attrs).output
 
@@ -79,6 +83,10 @@ def _linear(b: OnnxBuilder, op_type: str, x: Value, stored: Type, result: Type) 
 def _quantization(node: Node, b: OnnxBuilder) -> Value:
     (x,), wanted = node.inputs, node.output.type
     real = Type("float32", x.shape)
+    if x.type.quant and x.const is not None and x.dtype == "int8":
+        # ONNX Runtime's kernels for signed weights saturate on processors without VNNI. Those for unsigned ones do not.
+        quant = x.type.quant._replace(zero_point=tuple(point + 128 for point in _zero_points(x.type.quant)))
+        x = b.const(x.const.astype(np.int16) + 128, Type("uint8", x.shape, quant))
     if x.type.quant:
         x = _linear(b, "DequantizeLinear", x, x.type, real)
     elif x.dtype != real.dtype:
