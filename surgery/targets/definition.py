@@ -147,6 +147,7 @@ def merged_limits(general: Limits, particular: Limits) -> Limits:
 
 def _limits(tables: Any, format: str, inherited: LimitsByOp) -> LimitsByOp:
     found = dict(inherited)
+    checks: dict[str, list[Any]] = {}  # those of one file add up, so that a second entry cannot drop one unseen
     for names, table in _table(tables, "limits").items():
         entries = _table(table, f"limits.{names}").items()
         own = {key: _LIMIT_KEYS[_known(key, _LIMIT_KEYS, "a limit")](value, key) for key, value in entries}
@@ -156,6 +157,9 @@ def _limits(tables: Any, format: str, inherited: LimitsByOp) -> LimitsByOp:
                 for attribute in own.get("attributes", ()):
                     _known(attribute, known, f"an option of {word}")
             found[op] = merged_limits(found.get(op, {}), own)
+            if "checks" in own:
+                checks.setdefault(op, []).extend(own["checks"])
+                found[op] = {**found[op], "checks": tuple(dict.fromkeys(checks[op]))}
     return found
 
 

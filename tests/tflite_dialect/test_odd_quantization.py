@@ -54,3 +54,10 @@ def test_large_int8_products_do_not_saturate_in_onnx_runtime():
     result = surgery.fix(build_model([f32(1, 2, 2, 32)], body), target="onnx", verify="off")
     (actual,) = run_in("onnxruntime", result.to_bytes(), [np.full((1, 2, 2, 32), 0.875, np.float32)])
     assert_close(actual, np.full((1, 2, 2, 4), 27.75, np.float32))
+
+
+def test_the_checks_of_two_entries_for_one_op_add_up(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'extends = "tflite"\n[limits]\n"ADD MUL" = { checks = "no_broadcast" }\nADD = { checks = "unquantized" }\n'
+    )
+    assert surgery.check(one_op("tfl.ADD", f32(2, 3), f32(3)), tmp_path / "mine.toml").blockers
