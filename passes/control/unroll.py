@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from surgery.errors import Decline
 from surgery.ir import CONST, Builder, Effect, Graph, Model, Node, Value
 from surgery.ops.declare import graph_of
@@ -20,6 +22,8 @@ from .carried import is_invariant
 
 # A loop this small costs more as two subgraphs than as plain steps.
 _SMALL_NODES = 24
+# A bound that the body works out shows only by going on. This far, and the loop is taken to have none.
+_UNBOUNDED_STEPS = 256
 
 
 @rule("unroll", "while", quantized=True, phase=Phase.LOOPS, priority=10)
@@ -80,10 +84,12 @@ def _progress(loop: Node, condition: Graph, body: Graph, side: Value) -> tuple[f
 
 def _unrolled(loop: Node, b: Builder, context: Context) -> list[Value]:
     condition, body = loop.graphs
-    most, limits = most_steps(loop)[0], context.limits
+    (most, is_exact), limits = most_steps(loop), context.limits
     size = sum(node.op != CONST for node in body.walk())
-    if math.isfinite(most) and most * size > limits.unrolled_nodes:
-        raise Decline(f"its {most:,} steps would be {most * size:,} nodes; {limits.describe('unrolled_nodes')}")
+    if most * size > limits.unrolled_nodes:
+        if is_exact:
+            raise Decline(f"its {most:,} steps would be {most * size:,} nodes; {limits.describe('unrolled_nodes')}")
+        most = math.inf  # such a bound is only a safeguard; another condition may end the loop long before
     # `values` feed the next step. A counter stays constant there, while its result is selected like any other.
     values, results = list(loop.inputs), list(loop.inputs)
     running: Value | None = None
@@ -94,7 +100,7 @@ def _unrolled(loop: Node, b: Builder, context: Context) -> list[Value]:
         if outcome is False:
             break
         first = len(b.nodes)
-        stepped = b.inline(body, values)
+        stepped = [_decided(b, value) for value in b.inline(body, values)]
         if outcome is None:
             _check_speculation(loop, most, step, b.nodes[first:])
             running = goes_on if running is None else b.op("tf.LogicalAnd", running, goes_on)
@@ -115,10 +121,17 @@ def _unrolled(loop: Node, b: Builder, context: Context) -> list[Value]:
     return results
 
 
+def _decided(b: Builder, value: Value) -> Value:
+    """An ONNX loop tests at the end of a step, and carries the outcome to the next."""
+    is_flag = value.dtype == "bool" and value.type.size == 1 and value.const is None
+    outcome = truth(value) if is_flag else None
+    return value if outcome is None else b.const(np.full(value.static_shape(), outcome))
+
+
 def _check_speculation(loop: Node, most: float, step: int, nodes: Sequence[Node]) -> None:
     if loop.total_effect == Effect.WRITES:
         raise Decline("its length depends on the data and it writes state; --passes state-to-io makes that explicit")
-    if step == 0 and not math.isfinite(most) and all(_read_position(node) is None for node in nodes):
+    if step == _UNBOUNDED_STEPS and not math.isfinite(most) and all(_read_position(node) is None for node in nodes):
         raise Decline(
             "its number of steps depends on the inputs and has no bound, so it cannot be unrolled; "
             "if it follows from an input's size or value, fix that with --shape or --set"

@@ -122,6 +122,8 @@ def _connect(first: Entry, second: Entry, pinned: Mapping[str, Array], carried: 
     for names, value, place in zip(
         first.output_names, first.graph.outputs, _match(first.output_names, second.output_names)
     ):
+        if place is None and names in second.output_names:  # the original lists one tensor twice
+            place = second.output_names.index(names)
         if place is None:
             raise InterfaceMismatch(f"the output '{names[0]}' is missing; there are only {second.graph.output_names}")
         ours, theirs = value.type.quant, second.graph.outputs[place].type.quant

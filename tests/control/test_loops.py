@@ -88,3 +88,10 @@ def test_a_live_condition_becomes_a_select(target):
 def test_branches_of_different_shapes_are_explained():
     model = choice(is_positive, lambda b, x: b.op("tf.Slice", x, [0, 0], [1, 3]))
     assert_declines(model, "if-to-select", "depending on the data", "tf-mobile")
+
+
+def test_a_loop_that_came_through_onnx_is_unrolled():
+    """There the step works out whether to go on, and the count is only a safeguard."""
+    exported = surgery.fix(recurrence(fixed(9), 32), target="onnx", verify="off")
+    assert exported.ops_after["while"] == 1
+    assert surgery.fix(exported, target="tf-mobile", verify="require").ops_after["MatMul"] == 9
