@@ -127,9 +127,12 @@ def _simplify(context: Context) -> None:
     if not any(isinstance(step[0], Rule) for step in steps):
         for graph in context.model.graphs:
             infer_graph(graph)
-    settled = 0
+    settled, inferred_at = 0, None
     for step in steps * _ROUNDS:
-        settled = 0 if _run_step(context, step, infer=True) else settled + 1
+        is_stale = inferred_at != context.revision
+        if isinstance(step[0], Rule):
+            inferred_at = context.revision
+        settled = 0 if _run_step(context, step, infer=is_stale) else settled + 1
         if settled == len(steps):
             return
 

@@ -13,6 +13,7 @@ from .errors import MissingExtra, UsageError
 from .ir import CONST, INPUT, NONE, Model
 from .limits import Limits
 from .rewrite import Carried, Change, Note
+from .rewrite.passes import RESPELL
 from .targets.op_names import display_name
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Repaired:
     @property
     def repairs(self) -> list[Change]:
         """The changes that a person would want to read of: not the respelling that every job starts with."""
-        return [change for change in self.changes if change.name != "respell" and (change.removed or change.added)]
+        return [change for change in self.changes if change.name != RESPELL and (change.removed or change.added)]
 
     def to_bytes(self) -> bytes:
         """The contents of the file."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Sequence
 
@@ -14,4 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with collector_paused():
         from .dispatch import run
 
-        return run(argv)
+        status = run(argv)
+        if argv is None:
+            gc.freeze()  # the process is about to end, and need not take the graph apart first
+        return status

@@ -12,7 +12,7 @@ from ..errors import Decline
 from ..ir import CONST, INPUT, NONE, Graph, Node, Value, live_nodes
 from .context import Context
 from .driver import RuleIndex
-from .passes import Phase, Rule
+from .passes import RESPELL, Phase, Rule
 from .replacement import Replacement, commit, inherit, stage
 
 _MAX_DEPTH = 14
@@ -71,8 +71,9 @@ class Legalizer:
             return []
         outcome = self._best(node, objection)
         if isinstance(outcome, tuple):
-            self._context.repairs.setdefault(node.source, []).append(outcome[0].name)
-            commit(node, outcome[1], self._context, outcome[0].name)
+            name = RESPELL if _restores(node, outcome[1]) else outcome[0].name
+            self._context.repairs.setdefault(node.source, []).append(name)
+            commit(node, outcome[1], self._context, name)
             return []
         if objection is None:
             return []
@@ -181,6 +182,14 @@ class Legalizer:
             self._failures[key] = outcome
             return outcome
         return outcome[1]
+
+
+def _restores(node: Node, replacement: Replacement) -> bool:
+    """Whether a node only gets back the spelling that it had in the user's file, which is no repair."""
+    built = [new.op for new in replacement.nodes if new.op not in (CONST, NONE)]
+    return (
+        len(built) == 1 and built[0] != node.op and built[0].removeprefix("tfl.") == node.source[0].removeprefix("tfl.")
+    )
 
 
 def _explain(rule: Rule, inner: Failure) -> str:

@@ -19,6 +19,10 @@ RuleFunction = Callable[[Node, "RuleBuilder"], Value | Sequence[Value] | None]
 GraphFunction = Callable[[Model, "Context"], None]
 
 
+# Changes of spelling alone are recorded under this name, and left out of summaries.
+RESPELL = "respell"
+
+
 class Phase(IntEnum):
     """When a pass runs. docs/architecture.md says what each phase may assume."""
 

@@ -31,6 +31,7 @@ def test_fix_says_what_it_did_and_names_the_output_after_the_input(tmp_path):
     for part in ("dense-lists", "Assumed", "87.5 kB ->", "verified: ", "TFLite Micro"):
         assert part in outcome.out
     assert "\x1b" not in outcome.out
+    assert "LOGISTIC" not in outcome.out  # it was a builtin all along
 
 
 def test_fix_as_json(tmp_path):
