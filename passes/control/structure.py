@@ -66,6 +66,8 @@ def _structure_outermost(graph: Graph, context: Context) -> None:
     for node in inner:
         if node not in copied and node.total_effect == Effect.WRITES:
             raise Decline(f"'{node.name}' writes state in a branch or loop that nothing waits for")
+        if node.closes_loop and not all(guards.is_inside(user) for user in graph.successors(node)):
+            raise Decline(f"'{node.name}' feeds a Merge that is not part of its loop")
     graph.discard([*inner, *(node for node in guards.closes if not guards.of_node(node))])
 
 

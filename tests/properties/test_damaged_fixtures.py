@@ -65,6 +65,7 @@ def test_damage_never_gives_a_traceback(name, seed):
         ("esp32-lstm-pruned", 2767),
         ("deepspeech", 4470),
         ("esp32-lstm-hybrid", 3571),
+        ("ssd", 22174),
     ],
 )
 def test_a_lost_operand_or_a_senseless_list_is_the_files_fault(name, seed):
