@@ -36,8 +36,7 @@ def load(source: Any, *, checkpoint: PathName | None = None, limits: Limits | No
         if checkpoint is not None:
             raise UsageError("give the checkpoint to the call that first reads the model")
         return source.copy()
-    with collector_paused():
-        return formats.load(source, checkpoint=checkpoint, limits=limits or Limits())
+    return formats.load(source, checkpoint=checkpoint, limits=limits or Limits())
 
 
 def save(model: Any, path: PathName, *, limits: Limits | None = None) -> None:

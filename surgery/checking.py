@@ -16,10 +16,11 @@ from .limits import Limits
 from .plugins import installed_passes
 from .refusals import display_op, unrepaired_blockers
 from .rewrite import Bindings, Context, Failure, Legalizer, Note, Phase, Rule
+from .rewrite.passes import RESPELL
 from .targets import Target, format_target
 
 # Passes that change only how an op is spelt. They convert a file; another pass gets the credit for a repair.
-_TRANSLATIONS = ("respell", "raise-onnx", "flex-to-builtin")
+_TRANSLATIONS = (RESPELL, "raise-onnx", "flex-to-builtin")
 _FILE_FORMAT = "(file format)"
 _TRIAL_SIZE = 64
 
@@ -65,7 +66,7 @@ def _find(plan: Context) -> Findings:
     refused += _needless_variables(standing.model, job)
     blockers = list(_grouped(refused, job, failures, bool(stopped)))
     blockers = _with_file_blockers(model, target, blockers)
-    if blockers or unsized:
+    if failures and (blockers or unsized):
         blockers += unrepaired_blockers(job, failures)
     if unsized:  # one cause, said once
         blockers = [blocker for blocker in blockers if "--shape" not in blocker.reason]

@@ -106,7 +106,10 @@ def plan(
     check_pass_names(names - {NO_PASSES}, available)
     converts = format != model.format
     if target is None and not names:
-        target, names = (None, set(_DEFAULT_PB_PASSES)) if format == "pb" else (load_target(format), names)
+        if format == "pb":
+            names = set(_DEFAULT_PB_PASSES)
+        else:
+            target = default_target(format)
     cleanup = target is not None or converts
     if target is None:
         lowers = format == "tflite" and (converts or "flex-to-builtin" in names)

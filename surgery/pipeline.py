@@ -50,8 +50,7 @@ def repair(context: Context) -> list[Failure]:
     for (name, op), reason in context.declined.items():
         if name in context.requested and any(node.op == op for node in context.model.walk()):
             context.warn(f"{name} left {op} as it is: {reason}")
-    for step in _steps(context, Phase.FINISH):
-        _run_step(context, step, infer=False)
+    _run_phase(context, Phase.FINISH)
     for graph in context.model.graphs:
         if fault := structural_fault(graph):
             raise PassError(f"a pass left a broken graph: {fault}")

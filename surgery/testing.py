@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from . import formats, job, pipeline, targets
+from .comparing import bind_as_it_is
 from .errors import Decline, Refusal
 from .formats.tensorflow import tensor_name
 from .ir import CONST, INPUT, NONE, Array, Builder, Model, Quant, Type, Value, Variable, build_graph
@@ -199,6 +200,5 @@ def _assert_same_interface(original: Model, context: Context) -> None:
 def _read_back(path: Path, model: Model) -> Model:
     written = formats.load(path.read_bytes())
     if written.format == "pb":
-        bindings = Bindings(outputs=tuple(map(tensor_name, model.graph.output_names)))
-        pipeline.bind(job.plan(written, "pb", targets.format_target("pb"), None, bindings, Limits()))
+        bind_as_it_is(written, Bindings(outputs=tuple(map(tensor_name, model.graph.output_names))), Limits())
     return written

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from surgery.ir import Effect, Graph, Model, Node, Value
 from surgery.rewrite import Context, Phase, graph_pass
 
+from ..training.editing import graph_of
+
 
 @graph_pass("simplify", Phase.SIMPLIFY, priority=10)
 def tidy_carried_values(model: Model, context: Context) -> None:
@@ -22,19 +24,19 @@ def is_invariant(loop: Node, position: int) -> bool:
 
 
 def _tidy_loop(loop: Node, context: Context) -> None:
-    graph, (condition, body) = _graph_of(loop), loop.graphs
+    graph, (condition, body) = graph_of(loop), loop.graphs
     changed = False
     for position, (entering, leaving) in enumerate(zip(loop.inputs, loop.outputs)):
         if _same_constant(entering, body.outputs[position]):
             body.outputs[position] = body.inputs[position]
         if not is_invariant(loop, position):
             continue
-        if _is_used(leaving):
+        if leaving.is_used:
             graph.replace_uses(leaving, entering)
             changed = True
         if entering.const is not None:
             changed |= _sink(entering, condition, position) | _sink(entering, body, position, keep_output=True)
-    needed = {value.index for value in loop.outputs if _is_used(value)} | _needed_inputs(condition, condition.outputs)
+    needed = {value.index for value in loop.outputs if value.is_used} | _needed_inputs(condition, condition.outputs)
     while (more := needed | _needed_inputs(body, [body.outputs[position] for position in needed])) != needed:
         needed = more
     kept = sorted(needed)
@@ -48,7 +50,7 @@ def _tidy_loop(loop: Node, context: Context) -> None:
 
 
 def _tidy_branch(node: Node, context: Context) -> None:
-    graph, (then, otherwise) = _graph_of(node), node.graphs
+    graph, (then, otherwise) = graph_of(node), node.graphs
     operands = node.inputs[1:]
     changed = False
     for position, operand in enumerate(operands):
@@ -59,13 +61,13 @@ def _tidy_branch(node: Node, context: Context) -> None:
             elif first != position:
                 branch.replace_uses(branch.inputs[position], branch.inputs[first])
     for result, first_way, second_way in zip(node.outputs, then.outputs, otherwise.outputs):
-        if not _is_used(result):
+        if not result.is_used:
             continue
         if first_way in then.inputs and otherwise.inputs[then.inputs.index(first_way)] is second_way:
             graph.replace_uses(result, operands[then.inputs.index(first_way)])
         elif _same_constant(first_way, second_way):
             graph.replace_uses(result, graph.add(first_way.node.clone(())).output)
-    results = [value.index for value in node.outputs if _is_used(value)]
+    results = [value.index for value in node.outputs if value.is_used]
     needed = [_needed_inputs(branch, [branch.outputs[index] for index in results]) for branch in node.graphs]
     kept = sorted(needed[0] | needed[1])
     if len(kept) < len(operands) or len(results) < len(node.outputs):
@@ -75,15 +77,6 @@ def _tidy_branch(node: Node, context: Context) -> None:
         changed = True
     if changed:
         context.record()
-
-
-def _graph_of(node: Node) -> Graph:
-    assert node.graph is not None
-    return node.graph
-
-
-def _is_used(value: Value) -> bool:
-    return bool(value.uses) or value.is_output
 
 
 def _same_constant(first: Value, second: Value) -> bool:
@@ -118,7 +111,7 @@ def _keep(nested: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> None:
 
 def _rebuild(node: Node, operands: Sequence[Value], results: Sequence[int]) -> None:
     """Give a node fewer operands and results. It stays the same node, with its place among the effects."""
-    graph = _graph_of(node)
+    graph = graph_of(node)
     producers = [value.node for value in node.inputs]
     graph.set_inputs(node, operands)
     node.outputs = tuple(node.outputs[index] for index in results)

@@ -13,7 +13,7 @@ from surgery.rewrite import RuleBuilder, rule
 
 from .native import has
 from .terms import Term
-from .views import concat, pad, reshape, rows, shape_of, size_of, take, transpose
+from .views import concat, pad, reshape, rows, shape_of, size_of, take
 from .windows import CONVOLUTIONS, taps, visited, windows_of
 
 _UNDILATED = {"dilations": (1, 1, 1, 1)}
@@ -145,8 +145,8 @@ def transposed_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     if down == across > 1:
         result = b.op("tf.DepthToSpace", blocks, block_size=down)
     else:
-        lines = transpose(
-            b, reshape(b, blocks, (product([batch, height]), width, down, across * channels)), [0, 2, 1, 3]
+        lines = b.transpose(
+            reshape(b, blocks, (product([batch, height]), width, down, across * channels)), [0, 2, 1, 3]
         )
         result = reshape(b, lines, (batch, height * down, width * across, channels))
     return take(b, take(b, result, 1, kept[1]), 2, kept[2])

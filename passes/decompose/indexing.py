@@ -23,7 +23,6 @@ from .views import (
     size_of,
     spread,
     take,
-    transpose,
     warn_finite_only,
     zero_like,
 )
@@ -165,7 +164,7 @@ def one_hot_by_lookup(node: Node, b: RuleBuilder) -> Value | None:
     hot = gather(b, b.const(np.where(np.eye(count, dtype=bool), on.constant(), off.constant())), 0, indices)
     order = list(range(indices.static_rank()))
     order.insert(node["axis"] % (len(order) + 1), len(order))
-    return transpose(b, hot, order)
+    return b.transpose(hot, order)
 
 
 @rule("band-by-selecting", "tf.MatrixBandPart", quantized=True)
@@ -187,9 +186,9 @@ def reverse_sequence_to_gather(node: Node, b: RuleBuilder) -> Value:
     rank = x.static_rank()
     leading = [node["batch_dim"] % rank, node["seq_dim"] % rank]
     order = leading + [axis for axis in range(rank) if axis not in leading]
-    sequences = transpose(b, x, order)
+    sequences = b.transpose(x, order)
     step = Term(b, positions_along(b, sequences, 1))
     remaining = Term(b, spread(b, b.cast(lengths, "int32"), 0, 2)) - step
     sources = step + remaining.clip(0, 1) * (remaining - step - 1)
     reversed_ = b.op("tf.GatherV2", sequences, sources.value, 1, batch_dims=1)
-    return transpose(b, reversed_, np.argsort(order).tolist())
+    return b.transpose(reversed_, np.argsort(order).tolist())

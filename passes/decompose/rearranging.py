@@ -26,7 +26,6 @@ from .views import (
     size_of,
     strided_slice,
     take,
-    transpose,
 )
 
 _FEW_SLICES = 32
@@ -52,7 +51,7 @@ def merge_transposed_axes(node: Node, b: RuleBuilder) -> Value | None:
     x, (shape, order) = node.inputs[0], _essentials(node)
     if len(order) == x.static_rank() > 1:
         return None
-    moved = x if len(order) <= 1 else transpose(b, reshape(b, x, shape), order)
+    moved = x if len(order) <= 1 else b.transpose(reshape(b, x, shape), order)
     return reshape(b, moved, shape_of(node.output))
 
 
@@ -68,7 +67,7 @@ def transpose_in_steps(node: Node, b: RuleBuilder) -> Value | None:
         if found != place:
             blocks = current[:place], current[place:found], [axis], current[found + 1 :]
             sizes = [product(shape[member] for member in block) for block in blocks]
-            x = transpose(b, reshape(b, x, sizes), [0, 2, 1, 3])
+            x = b.transpose(reshape(b, x, sizes), [0, 2, 1, 3])
             current.insert(place, current.pop(found))
     return reshape(b, x, shape_of(node.output))
 
@@ -157,7 +156,7 @@ def space_and_depth(node: Node, b: RuleBuilder) -> Value | None:
         )
     else:
         sizes = product([batch, height]), width, block, exact_quotient(depth, block)
-    return reshape(b, transpose(b, reshape(b, x, sizes), [0, 2, 1, 3]), shape_of(node.output))
+    return reshape(b, b.transpose(reshape(b, x, sizes), [0, 2, 1, 3]), shape_of(node.output))
 
 
 @rule("blocks-in-four-axes", "tf.SpaceToBatchND", "tf.BatchToSpaceND", quantized=True)

@@ -61,14 +61,10 @@ def rows(b: RuleBuilder, x: Value, function: Callable[[Value], Value]) -> Value:
     return reshape(b, result, (*outer, shape_of(result)[1]))
 
 
-def transpose(b: RuleBuilder, x: Value, order: Sequence[int]) -> Value:
-    return x if list(order) == sorted(order) else b.op("tf.Transpose", x, list(order))
-
-
 def move_axis(b: RuleBuilder, x: Value, source: int, destination: int) -> Value:
     order = list(range(x.static_rank()))
     order.insert(destination % len(order), order.pop(source))
-    return transpose(b, x, order)
+    return b.transpose(x, order)
 
 
 def take(b: RuleBuilder, x: Value, axis: int, positions: range) -> Value:

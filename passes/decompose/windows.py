@@ -14,7 +14,7 @@ from surgery.rewrite import RuleBuilder, rule
 
 from .native import has
 from .terms import least
-from .views import concat, gather, pad, reshape, shape_of, size_of, strided_slice, take, transpose
+from .views import concat, gather, pad, reshape, shape_of, size_of, strided_slice, take
 
 CONVOLUTIONS = ("tf.Conv2D", "tf.DepthwiseConv2dNative")
 _FEW_TAPS = 9
@@ -97,4 +97,4 @@ def patches_by_gathering(node: Node, b: RuleBuilder) -> Value:
     blocks = reshape(
         b, x, (product([batch, height]), windows[0].size, width, product([windows[1].size, shape_of(x)[3]]))
     )
-    return reshape(b, transpose(b, blocks, [0, 2, 1, 3]), shape_of(node.output))
+    return reshape(b, b.transpose(blocks, [0, 2, 1, 3]), shape_of(node.output))

@@ -27,7 +27,7 @@ def drop_onnx_identity(node: Node, b: RuleBuilder) -> list[Value] | None:
     if node.op == "onnx.Cast":
         return [x] if x.dtype == node.output.dtype != "unknown" else None
     training = node.operand("training_mode")
-    if (training and training.constant().any()) or any(mask.uses or mask.is_output for mask in node.outputs[1:]):
+    if (training and training.constant().any()) or any(mask.is_used for mask in node.outputs[1:]):
         return None
     return [x] * len(node.outputs)
 

@@ -40,7 +40,7 @@ def _remove_diagnostics(graph: Graph, context: Context) -> None:
     """Asserts, printing, and summaries that nothing reads."""
     removed = []
     for node in graph.walk():
-        is_unread_summary = is_summary(node.op) and not any(value.uses or value.is_output for value in node.outputs)
+        is_unread_summary = is_summary(node.op) and not any(value.is_used for value in node.outputs)
         if node.op in CHECKS or is_unread_summary:
             _leave_only_order(node)
             removed.append(node)
@@ -131,7 +131,7 @@ def _refuse_feeders(graph: Graph) -> None:
     blockers = []
     for node in graph.nodes:
         if node.op in FEEDERS:
-            tensors = ",".join(value.label for value in node.outputs if value.uses or value.is_output)
+            tensors = ",".join(value.label for value in node.outputs if value.is_used)
             reason = "it takes its data from an input pipeline, which runs only during training"
             blockers.append(Blocker(node.op.removeprefix("tf."), (node.name,), reason, advice=f"--inputs {tensors}"))
     if blockers:

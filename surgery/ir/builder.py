@@ -102,6 +102,10 @@ class Builder:
         """`x` in another shape; `x` itself if it already has it."""
         return x if x.shape == tuple(shape) else self.op("tf.Reshape", x, list(shape))
 
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        """`x` with its axes in another order; `x` itself if that moves none."""
+        return x if list(order) == sorted(order) else self.op("tf.Transpose", x, list(order))
+
     def cast(self, x: Value, dtype: str) -> Value:
         """`x` as another element type; `x` itself if it already has it."""
         return x if x.dtype == dtype else self.op("tf.Cast", x, DstT=dtype)

@@ -78,6 +78,11 @@ class Value:
         return self.node.graph is not None and self in self.node.graph.outputs
 
     @property
+    def is_used(self) -> bool:
+        """Whether a node reads this value, or it is a graph output."""
+        return bool(self.uses) or self.is_output
+
+    @property
     def sole_user(self) -> Node | None:
         """The only node that reads this value; None if others do too, or if it is a graph output."""
         return self.node.graph.sole_user(self) if self.node.graph else None

@@ -79,6 +79,15 @@ class Type(NamedTuple):
         return self.shape is not None and None not in self.shape
 
     @property
+    def is_per_channel(self) -> bool:
+        return self.quant is not None and self.quant.per_channel
+
+    @property
+    def has_zero_point(self) -> bool:
+        """Whether the stored value 0 stands for something other than 0."""
+        return self.quant is not None and any(self.quant.zero_point)
+
+    @property
     def size(self) -> int | None:
         """The number of elements, if it is known."""
         if self.shape is None or None in self.shape:

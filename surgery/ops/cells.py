@@ -126,7 +126,7 @@ def _block_lstm(node: Node, b: Builder) -> list[Value]:
     shape = b.op("tf.ConcatV2", b.op("tf.Slice", b.op("tf.Shape", x), [0], [1]), b.op("tf.Shape", cell), 0)
     zeros = b.op("tf.Fill", shape, b.const(0, x.dtype))
     # Only what is read is collected; the other results get a stand-in that nothing reads.
-    wanted = [value.index for value in node.outputs if node.graph is None or value.uses or value.is_output] or [_HIDDEN]
+    wanted = [value.index for value in node.outputs if node.graph is None or value.is_used] or [_HIDDEN]
     limit = b.reshape(b.cast(length, "int32"), [])
     if total is None or known_int(length) is not None:
         results = _lstm_loop(node, b, limit, zeros, wanted)

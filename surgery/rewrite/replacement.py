@@ -43,7 +43,7 @@ def stage(rule: Rule, node: Node, context: Context) -> Replacement | None:
         raise Decline(f"{rule.name} gives {len(results)} of its {len(node.outputs)} results")
     results = results[: len(node.outputs)]
     for old, new in zip(node.outputs, results):
-        if not _stands_for(new.type, old.type) and (node.graph is None or old.uses or old.is_output):
+        if not _stands_for(new.type, old.type) and (node.graph is None or old.is_used):
             raise Decline(f"{rule.name} would turn a result of type {old.type} into {new.type}")
     return Replacement(live_nodes(b.nodes, results), results, b.notes)
 

@@ -61,10 +61,6 @@ def _matrices(node: Node) -> list[Value]:
     return [value for value in node.inputs[1:] if value.const is not None and value.const.ndim > 1]
 
 
-def _is_per_channel(value: Value) -> bool:
-    return value.type.quant is not None and value.type.quant.per_channel
-
-
 def _is_float(node: Node) -> bool:
     data = data_operand(node)
     return data is not None and data.dtype == "float32"
@@ -89,7 +85,7 @@ def uniform_weights(node: Node) -> bool:
 
 @check("does not handle per-channel quantization")
 def per_tensor(node: Node) -> bool:
-    return any(map(_is_per_channel, (*node.inputs, *node.outputs)))
+    return any(value.type.is_per_channel for value in (*node.inputs, *node.outputs))
 
 
 @check("uses one scale for all channels of integer data")
@@ -100,7 +96,7 @@ def hybrid_if_per_channel(node: Node) -> object:
 @check("needs its hybrid weights to be quantized per channel")
 def per_channel_if_hybrid(node: Node) -> object:
     weights = node.inputs[1]
-    return no_hybrid(node) and not _is_per_channel(weights) and weights.shape is not None and weights.shape[-1] != 1
+    return no_hybrid(node) and not weights.type.is_per_channel and weights.shape is not None and weights.shape[-1] != 1
 
 
 @check("needs the hybrid weights of its groups to be quantized per channel")
@@ -111,7 +107,7 @@ def per_channel_if_grouped_hybrid(node: Node) -> object:
 @check("needs int8 weights with a zero point of 0")
 def symmetric_weights(node: Node) -> bool:
     weights = node.inputs[1].type
-    return weights.dtype == "int8" and weights.quant is not None and any(weights.quant.zero_point)
+    return weights.dtype == "int8" and weights.has_zero_point
 
 
 @check("takes no float16 or float64")
@@ -121,8 +117,7 @@ def no_other_floats(node: Node) -> bool:
 
 @check("pads with the stored value 0, not with the zero point")
 def no_zero_point(node: Node) -> bool:
-    quant = node.output.type.quant
-    return quant is not None and any(quant.zero_point)
+    return node.output.type.has_zero_point
 
 
 @check("ignores quantization")
@@ -170,7 +165,7 @@ def shrinking_scale(node: Node) -> bool:
 @check("needs a zero point of 0 for int8")
 def symmetric_int8(node: Node) -> bool:
     x = node.inputs[0].type
-    return x.dtype == "int8" and x.quant is not None and any(x.quant.zero_point)
+    return x.dtype == "int8" and x.has_zero_point
 
 
 @check("converts uint8 to and from int8 only")
@@ -304,8 +299,7 @@ def narrow_broadcast(node: Node) -> object:
 
 @check("pads with the stored value 0 instead of the zero point")
 def pads_with_zero_point(node: Node) -> bool:
-    quant = node.inputs[0].type.quant
-    return quant is not None and any(quant.zero_point) and any(size != 0 for size in node.inputs[2].ints() or [None])
+    return node.inputs[0].type.has_zero_point and any(size != 0 for size in node.inputs[2].ints() or [None])
 
 
 @check("cannot crop")

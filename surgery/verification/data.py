@@ -58,7 +58,7 @@ def covers(runs: Sequence[Mapping[str, Array]], entry: Entry, pinned: Mapping[st
 
 
 def _needed(entry: Entry) -> list[list[str]]:
-    return [names for names, value in zip(entry.input_names, entry.graph.inputs) if value.uses or value.is_output]
+    return [names for names, value in zip(entry.input_names, entry.graph.inputs) if value.is_used]
 
 
 def feeds(

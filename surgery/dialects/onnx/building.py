@@ -86,15 +86,11 @@ def reshaped(b: Builder, x: Value, sizes: Sequence[Value | int]) -> Value:
     return b.op("tf.Reshape", x, shape)
 
 
-def transposed(b: Builder, x: Value, order: Sequence[int]) -> Value:
-    return x if list(order) == sorted(order) else b.op("tf.Transpose", x, list(order))
-
-
 def moved(b: Builder, x: Value, source: int, destination: int) -> Value:
     """`x` with one axis moved to another place."""
     order = list(range(x.static_rank()))
     order.insert(normalize_axis(destination, len(order)), order.pop(source))
-    return transposed(b, x, order)
+    return b.transpose(x, order)
 
 
 def per_channel(b: Builder, values: Value, x: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ...errors import Decline
 from ...ir import Builder, Node, Value
-from .building import joined, size_of, sliced, split, transposed, vector
+from .building import joined, size_of, sliced, split, vector
 from .declare import define
 from .windows import Axis, Pads, channels_last, padding_mode, paddings, per_axis, window_axes
 
@@ -14,7 +14,7 @@ from .windows import Axis, Pads, channels_last, padding_mode, paddings, per_axis
 def _spatial_first(b: Builder, weights: Value) -> Value:
     """[first, second, *spatial] as [*spatial, second, first], which is the hub's layout for both kinds of layer."""
     weights = b.op("tf.ExpandDims", weights, 2) if weights.rank == 3 else weights
-    return transposed(b, weights, [*range(2, weights.static_rank()), 1, 0])
+    return b.transpose(weights, [*range(2, weights.static_rank()), 1, 0])
 
 
 def _by_group(b: Builder, x: Value, weights: Value, groups: int, layer: Callable[[Value, Value], Value]) -> Value:

@@ -10,7 +10,7 @@ from ...errors import Decline
 from ...ir import Builder, Node, Value
 from ...ops.sizes import same_shape
 from .activations import ACTIVATIONS
-from .building import as_index, clamped, element, joined, size_of, split, stored_at, transposed, zeros
+from .building import as_index, clamped, element, joined, size_of, split, stored_at, zeros
 from .declare import define
 from .matrices import times_matrix
 
@@ -160,7 +160,7 @@ def _define_layer(op_type: str, make_cell: Callable[..., _Cell], state_names: Se
     def definition(node: Node, b: Builder) -> list[Value]:
         x, weights, recurrence = node.inputs[:3]
         batch_first = node["layout"]
-        x = transposed(b, x, (1, 0, 2)) if batch_first else x
+        x = b.transpose(x, (1, 0, 2)) if batch_first else x
         backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[node["direction"]]
         functions, lengths = _functions(node, defaults, len(backwards)), _lengths(node, b, x)
         blank = zeros(b, [size_of(b, x, 1), size_of(b, recurrence, 2)], x.dtype)
@@ -178,7 +178,7 @@ def _define_layer(op_type: str, make_cell: Callable[..., _Cell], state_names: Se
             results.append([outputs, *states])
         sequences, *finals = zip(*results)
         outputs = b.op("tf.Pack", *sequences, axis=1)
-        outputs = transposed(b, outputs, (2, 0, 1, 3)) if batch_first else outputs
+        outputs = b.transpose(outputs, (2, 0, 1, 3)) if batch_first else outputs
         return [outputs, *(b.op("tf.Pack", *states, axis=batch_first) for states in finals)][: len(node.outputs)]
 
 

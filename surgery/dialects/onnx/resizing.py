@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import Decline
 from ...ir import FLOATS, Array, Builder, Node, Value
 from ...ops.sizes import normalize_axis
-from .building import as_index, element, given, size_of, transposed, vector
+from .building import as_index, element, given, size_of, vector
 from .declare import define
 from .names import OPSET
 
@@ -132,7 +132,7 @@ def _as_image(b: Builder, x: Value, stretches: Sequence[_Stretch], op: str, sett
     for height, order, back in ((2, (0, 2, 3, 1), (0, 3, 1, 2)), (1, (0, 1, 2, 3), (0, 1, 2, 3))):
         if x.rank == 4 and sizes.keys() <= {height, height + 1}:
             size = vector(b, [sizes.get(axis) or size_of(b, x, axis) for axis in (height, height + 1)])
-            return transposed(b, b.cast(b.op(op, transposed(b, x, order), size, **settings), x.dtype), back)
+            return b.transpose(b.cast(b.op(op, b.transpose(x, order), size, **settings), x.dtype), back)
     return None
 
 

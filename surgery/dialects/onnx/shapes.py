@@ -20,7 +20,6 @@ from .building import (
     sizes_of,
     sliced,
     split,
-    transposed,
     vector,
 )  # fmt: skip
 from .declare import define
@@ -90,7 +89,7 @@ def _unsqueeze(node: Node, b: Builder) -> Value:
 @define("Transpose", "x")
 def _transpose(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
-    return transposed(b, x, node.get("perm") or range(x.static_rank())[::-1])
+    return b.transpose(x, node.get("perm") or range(x.static_rank())[::-1])
 
 
 @define("Concat", "*values", axis=1)
@@ -157,21 +156,21 @@ def _range(node: Node, b: Builder) -> Value:
 def _shuffled(b: Builder, x: Value, rows: Value | int, columns: Value | int) -> Value:
     """`x` with its last axis read as a matrix and transposed."""
     sizes = sizes_of(b, x)
-    return reshaped(b, transposed(b, reshaped(b, x, [product(b, sizes[:-1]), rows, columns]), (0, 2, 1)), sizes)
+    return reshaped(b, b.transpose(reshaped(b, x, [product(b, sizes[:-1]), rows, columns]), (0, 2, 1)), sizes)
 
 
 @define("DepthToSpace", "x", mode="DCR")
 def _depth_to_space(node: Node, b: Builder) -> Value:
-    x, block = transposed(b, node.inputs[0], (0, 2, 3, 1)), node["blocksize"]
+    x, block = b.transpose(node.inputs[0], (0, 2, 3, 1)), node["blocksize"]
     if node["mode"] == "CRD":
         x = _shuffled(b, x, b.op("tf.FloorDiv", size_of(b, x, -1), block * block), block * block)
-    return transposed(b, b.op("tf.DepthToSpace", x, block_size=block) if block > 1 else x, (0, 3, 1, 2))
+    return b.transpose(b.op("tf.DepthToSpace", x, block_size=block) if block > 1 else x, (0, 3, 1, 2))
 
 
 @define("SpaceToDepth", "x", mode="DCR")
 def _space_to_depth(node: Node, b: Builder) -> Value:
-    x, block = transposed(b, node.inputs[0], (0, 2, 3, 1)), node["blocksize"]
+    x, block = b.transpose(node.inputs[0], (0, 2, 3, 1)), node["blocksize"]
     packed = b.op("tf.SpaceToDepth", x, block_size=block) if block > 1 else x
     if node["mode"] == "CRD":
         packed = _shuffled(b, packed, block * block, size_of(b, x, -1))
-    return transposed(b, packed, (0, 3, 1, 2))
+    return b.transpose(packed, (0, 3, 1, 2))

@@ -97,10 +97,6 @@ def _rank(value: Value) -> int:
     return value.rank or 0
 
 
-def _per_channel(value: Value) -> bool:
-    return value.type.quant is not None and value.type.quant.per_channel
-
-
 def _hybrid(node: Node, weights: int = 1) -> bool:
     return node.inputs[0].dtype == "float32" and node.inputs[weights].dtype == "int8"
 
@@ -156,7 +152,7 @@ def _fully_connected(node: Node) -> dict[int, bool]:
         9: _asymmetric(node),
         10: weights.dtype == "int4",
         11: _typed_bias(node),
-        12: x.dtype == "float32" and _per_channel(weights),
+        12: x.dtype == "float32" and weights.type.is_per_channel,
         13: x.dtype == "int16" and weights.dtype == "int4",
         14: weights.dtype == "int2",
     }
@@ -174,7 +170,7 @@ _BY_FORM: dict[str, Callable[[Node], dict[int, bool]]] = {
     "CAST": lambda n: {_CAST.get(value.dtype, 1): True for value in (n.inputs[0], n.output)},
     "CONV_2D": lambda n: {
         2: _hybrid(n),
-        5: _hybrid(n) and _per_channel(n.inputs[1]),
+        5: _hybrid(n) and n.inputs[1].type.is_per_channel,
         6: is_grouped(n),
         7: n.inputs[1].dtype == "int4",
         8: _typed_bias(n),
@@ -182,14 +178,14 @@ _BY_FORM: dict[str, Callable[[Node], dict[int, bool]]] = {
     "DEPTHWISE_CONV_2D": lambda n: {
         2: n.attrs.get("dilation_w_factor", 1) != 1 or n.attrs.get("dilation_h_factor", 1) != 1,
         4: _hybrid(n),
-        6: _hybrid(n) and _per_channel(n.inputs[1]),
+        6: _hybrid(n) and n.inputs[1].type.is_per_channel,
         7: n.inputs[1].dtype == "int4",
     },
-    "DEQUANTIZE": lambda n: {5: _per_channel(n.inputs[0])},
+    "DEQUANTIZE": lambda n: {5: n.inputs[0].type.is_per_channel},
     "DIV": lambda n: {2: _wide_broadcast(n)},
     "DYNAMIC_UPDATE_SLICE": lambda n: {2: n.inputs[2].dtype == "int64"},
     "EMBEDDING_LOOKUP": lambda n: {
-        4: n.inputs[1].dtype == "int4" or _per_channel(n.inputs[1]),
+        4: n.inputs[1].dtype == "int4" or n.inputs[1].type.is_per_channel,
         5: n.inputs[1].dtype == "int2",
     },
     "FAKE_QUANT": lambda n: {2: _any_set(n, "narrow_range")},
@@ -202,7 +198,7 @@ _BY_FORM: dict[str, Callable[[Node], dict[int, bool]]] = {
     "MUL": lambda n: {3: _magnifies(n), 7: _plain_int16(n)},
     "PAD": lambda n: {4: _rank(n.inputs[0]) > 4},
     "PADV2": lambda n: {4: _rank(n.inputs[0]) > 4},
-    "QUANTIZE": lambda n: {2: n.output.dtype == "int16", 3: _per_channel(n.output), 4: n.output.dtype == "int4"},
+    "QUANTIZE": lambda n: {2: n.output.dtype == "int16", 3: n.output.type.is_per_channel, 4: n.output.dtype == "int4"},
     "RESIZE_BILINEAR": lambda n: {3: _any_set(n, "half_pixel_centers")},
     "RESIZE_NEAREST_NEIGHBOR": lambda n: {3: _any_set(n, "half_pixel_centers", "align_corners")},
     "RNN": _recurrent,
