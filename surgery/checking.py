@@ -66,7 +66,7 @@ def _find(plan: Context) -> Findings:
     refused += _needless_variables(standing.model, job)
     blockers = list(_grouped(refused, job, failures, bool(stopped)))
     blockers = _with_file_blockers(model, target, blockers)
-    if failures and (blockers or unsized):
+    if failures:
         blockers += unrepaired_blockers(job, failures)
     if unsized:  # one cause, said once
         blockers = [blocker for blocker in blockers if "--shape" not in blocker.reason]
