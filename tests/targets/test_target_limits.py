@@ -91,3 +91,27 @@ def test_custom_and_flex_ops():
     assert format_target("tflite").objection(result_node(custom)) is None
     assert format_target("tflite").objection(result_node(flex))
     assert format_target("tflite", keeps_flex=True).objection(result_node(flex)) is None
+
+
+@pytest.mark.parametrize(
+    ("margins", "padding", "is_refused"),
+    [
+        ([[0, 0], [1, 1], [1, 1], [0, 0]], "VALID", False),
+        ([[0, 0], [1, 1], [1, 1], [0, 0]], "SAME", True),
+        ([[0, 0], [1, 1], [1, 1], [0, 1]], "VALID", True),
+        ([[1, 0], [1, 1], [1, 1], [0, 0]], "VALID", True),
+    ],
+)
+def test_arm_nn_folds_only_spatial_padding_into_an_unpadded_convolution(margins, padding, is_refused):
+    def network(b, x):
+        padded = b.op("tfl.PAD", x, margins)
+        return b.op("tfl.CONV_2D", padded, weights(2, 3, 3, padded.shape[3]), weights(2), padding=padding)
+
+    pad = result_node(build_model([f32(1, 5, 5, 2)], network)).inputs[0].node
+    assert bool(load_target("armnn-parser").objection(pad)) == is_refused
+
+
+@pytest.mark.parametrize(("zero_point", "is_refused"), [(0, False), (3, True)])
+def test_arm_nn_pads_with_the_stored_zero(zero_point, is_refused):
+    model = one_op("tfl.PAD", i8(1, 4, scale=0.5, zero_point=zero_point), [[0, 0], [1, 1]])
+    assert bool(objection("armnn-parser", model)) == is_refused
