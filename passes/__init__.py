@@ -1,16 +1,9 @@
 """The built-in repairs. The core finds `PASSES` by entry point, as it would a third party's."""
 
-from surgery.rewrite import Pass, passes_in
+from importlib import import_module
 
-from . import control, decompose, interface, lowering, simplify, tflite, training, weights
+from surgery.ext import Pass, passes_in
 
-PASSES: list[Pass] = [
-    *interface.PASSES,
-    *training.PASSES,
-    *simplify.PASSES,
-    *control.PASSES,
-    *weights.PASSES,
-    *tflite.PASSES,
-    *decompose.PASSES,
-    *passes_in(lowering),
-]
+from .order import MODULES
+
+PASSES: list[Pass] = passes_in(*(import_module(f".{name}", __name__) for name in MODULES))

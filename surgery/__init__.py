@@ -24,18 +24,18 @@ from .limits import Limits
 # Imported on first use, so that the command line can set NumPy up before it is loaded.
 _LAZY = {
     ".api": ("check", "fix", "load", "save", "verify"),
-    ".checking": ("Findings",),
+    ".jobs.check": ("Findings",),
     ".ir": ("Builder", "Graph", "Model", "Node", "Type", "Value"),
-    ".results": ("Repaired",),
+    ".jobs.results": ("Repaired",),
     ".rewrite": ("Context", "Phase", "RuleBuilder", "Runs", "graph_pass", "rule"),
     ".verification": ("Verdict",),
 }
 
 if TYPE_CHECKING:
     from .api import check, fix, load, save, verify
-    from .checking import Findings
     from .ir import Builder, Graph, Model, Node, Type, Value
-    from .results import Repaired
+    from .jobs.check import Findings
+    from .jobs.results import Repaired
     from .rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, rule
     from .verification import Verdict
 else:

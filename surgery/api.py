@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import formats, job
-from .checking import Findings, find_blockers
-from .collector import collector_paused
+from . import formats
 from .errors import UsageError
-from .fixing import VERIFY_MODES, Checking, Progress, run_fix
 from .ir import Model
+from .ir.collector import collector_paused
+from .jobs import plan
+from .jobs.check import Findings, find_blockers
+from .jobs.fix import VERIFY_MODES, Checking, Progress, run_fix
+from .jobs.results import Repaired
 from .limits import Limits
-from .results import Repaired
 
 if TYPE_CHECKING:
     from .verification import Verdict
@@ -43,7 +44,7 @@ def save(model: Any, path: PathName, *, limits: Limits | None = None) -> None:
     """Write a model as it is. The file is replaced atomically. To change the format, use `fix`."""
     loaded = model if isinstance(model, Model | Repaired) else load(model, limits=limits)
     ending = Path(path).suffix.lower()[1:]
-    if ending in job.FORMATS and ending != loaded.format:
+    if ending in plan.FORMATS and ending != loaded.format:
         raise UsageError(f"this is a .{loaded.format} model; to convert it, call fix(model, '{os.fspath(path)}')")
     if isinstance(loaded, Repaired):
         with formats.staged_output(Path(path)) as staged:
@@ -56,11 +57,11 @@ def fix(
     model: Any,
     output: PathName | None = None,
     *,
-    target: job.TargetChoice | None = None,
-    passes: job.PassChoice | None = None,
+    target: plan.TargetChoice | None = None,
+    passes: plan.PassChoice | None = None,
     format: str | None = None,
-    inputs: job.Names = (),
-    outputs: job.Names = (),
+    inputs: plan.Names = (),
+    outputs: plan.Names = (),
     shapes: Shapes | None = None,
     values: Mapping[str, Any] | None = None,
     checkpoint: PathName | None = None,
@@ -82,26 +83,26 @@ def fix(
     limits, report = limits or Limits(), progress or (lambda stage: None)
     path = None if output is None or output is DEFAULT_OUTPUT else Path(output)
     if path is not None:
-        job.check_output(path, model)
-    chosen = job.resolve_target(target)
+        plan.check_output(path, model)
+    chosen = plan.resolve_target(target)
     with collector_paused():
         report("reading")
         loaded = load(model, checkpoint=checkpoint, limits=limits)
-        format = job.output_format(loaded, chosen, path, format)
+        format = plan.output_format(loaded, chosen, path, format)
         if output is DEFAULT_OUTPUT:
             path = Path(f"{loaded.name}.fixed.{format}")
-            job.check_output(path, model)
-        bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
-        context = job.plan(loaded, format, chosen, passes, bindings, limits)
-        return run_fix(context, format, path, Checking(verify, data, tolerance, job.plain_file(model, loaded)), report)
+            plan.check_output(path, model)
+        bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
+        context = plan.plan_job(loaded, format, chosen, passes, bindings, limits)
+        return run_fix(context, format, path, Checking(verify, data, tolerance, _plain_file(model, loaded)), report)
 
 
 def check(
     model: Any,
-    target: job.TargetChoice | None = None,
+    target: plan.TargetChoice | None = None,
     *,
-    inputs: job.Names = (),
-    outputs: job.Names = (),
+    inputs: plan.Names = (),
+    outputs: plan.Names = (),
     shapes: Shapes | None = None,
     values: Mapping[str, Any] | None = None,
     checkpoint: PathName | None = None,
@@ -109,19 +110,19 @@ def check(
     limits: Limits | None = None,
 ) -> Findings:
     """Everything that `target` refuses in a model, each with its repair. The default is the format's own runtime."""
-    limits, chosen = limits or Limits(), job.resolve_target(target)
+    limits, chosen = limits or Limits(), plan.resolve_target(target)
     with collector_paused():
         loaded = load(model, checkpoint=checkpoint, limits=limits)
-        bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
-        return find_blockers(loaded, chosen or job.default_target(loaded.format), bindings, limits)
+        bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
+        return find_blockers(loaded, chosen or plan.default_target(plan.usual_format(loaded)), bindings, limits)
 
 
 def verify(
     before: Any,
     after: Any,
     *,
-    inputs: job.Names = (),
-    outputs: job.Names = (),
+    inputs: plan.Names = (),
+    outputs: plan.Names = (),
     shapes: Shapes | None = None,
     values: Mapping[str, Any] | None = None,
     checkpoint: PathName | None = None,
@@ -131,15 +132,20 @@ def verify(
     limits: Limits | None = None,
 ) -> Verdict:
     """Compare two models, of any formats. The model flags describe `before`. A mismatch is a verdict, not an error."""
-    from .comparing import compare_files
+    from .jobs.verify import compare_files
 
     _check_tolerance(tolerance)
     limits = limits or Limits()
     with collector_paused():
         first, second = load(before, checkpoint=checkpoint, limits=limits), load(after, limits=limits)
-        bindings = job.make_bindings(inputs, outputs, shapes, values, signature)
-        files = job.plain_file(before, first), job.plain_file(after, second)
+        bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
+        files = _plain_file(before, first), _plain_file(after, second)
         return compare_files(first, second, files, bindings, data, tolerance, limits)
+
+
+def _plain_file(source: Any, loaded: Model) -> Path | None:
+    """The file that a runtime could open to get this model. A `Model` may have been edited since it was read."""
+    return source.path if isinstance(source, Repaired) else None if isinstance(source, Model) else loaded.path
 
 
 def _check_tolerance(tolerance: float | None) -> None:

@@ -5,10 +5,31 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from .verification import Verdict
+
+class Reason(str):
+    """Why something cannot be done: the sentence that the user reads, with the facts that code may ask about.
+
+    `flag` is the command-line flag that the sentence offers as a way out. `needs` is the op that a repair would need.
+    """
+
+    flag: str
+    needs: str
+
+    def __new__(cls, text: str, flag: str = "", needs: str = "") -> Reason:
+        reason = super().__new__(cls, text)
+        reason.flag, reason.needs = flag or getattr(text, "flag", ""), needs or getattr(text, "needs", "")
+        return reason
+
+    @classmethod
+    def unsized(cls, text: str) -> Reason:
+        """A reason that goes away once the model's sizes are fixed."""
+        return cls(f"{text}; give the inputs' sizes with --shape", "--shape")
+
+    def after(self, opening: str) -> Reason:
+        """The same reason, with some words in front."""
+        return Reason(opening + self, self.flag, self.needs)
 
 
 class SurgeryError(Exception):
@@ -75,11 +96,11 @@ class Refusal(SurgeryError):
 
 
 class VerificationError(SurgeryError):
-    """The numbers differ, or verification was required and could not be done."""
+    """The numbers differ, or verification was required and could not be done. `verdict` is the `Verdict`."""
 
     exit_status = 1
 
-    def __init__(self, message: str, verdict: Verdict | None = None) -> None:
+    def __init__(self, message: str, verdict: Any = None) -> None:
         super().__init__(message)
         self.verdict = verdict
 
@@ -91,6 +112,10 @@ class Decline(SurgeryError):
     """Raised by a rule that cannot handle its node. The message is the reason that the user reads."""
 
     exit_status = 1
+
+    @property
+    def reason(self) -> Reason:
+        return Reason(self.args[0] if len(self.args) == 1 else str(self))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .errors import Reason
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -15,6 +17,7 @@ class Limits:
     unpacked_bytes: int = field(default=3 << 30, metadata={"help": "size of an archive once it is unpacked"})
     evaluation_steps: int = field(default=5_000_000, metadata={"help": "nodes that one verification run may evaluate"})
 
-    def describe(self, name: str) -> str:
+    def describe(self, name: str) -> Reason:
         """The end of a refusal: the limit, and the flag that raises it."""
-        return f"the limit is {getattr(self, name):,} (raise it with --max-{name.replace('_', '-')})"
+        flag = f"--max-{name.replace('_', '-')}"
+        return Reason(f"the limit is {getattr(self, name):,} (raise it with {flag})", flag)

@@ -1,37 +1,75 @@
-"""Finds passes by entry point. The built-in ones are a plug-in like any other."""
+"""Finds what extends surgery. The built-in passes are a plug-in like any other."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import os
+import runpy
+from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
+from types import ModuleType
+from typing import TypeVar
 
-from .errors import PassError, UsageError, did_you_mean
-from .rewrite import Pass
+from .errors import PassError
 
-ENTRY_POINT_GROUP = "surgery.passes"
+_ENTRY_POINT_GROUPS = ("surgery.plugins", "surgery.passes")
+
+# The module that describes the ops of each prefix. It is imported on first use, to keep start-up short.
+OP_MODULES = {
+    **dict.fromkeys(("", "state"), "surgery.ops.control"),
+    **dict.fromkeys(("tf", "nn"), "surgery.dialects.tensorflow.definitions"),
+    **dict.fromkeys(("tfl", "custom"), "surgery.dialects.tflite.definitions"),
+    "onnx": "surgery.dialects.onnx.definitions",
+}
+
+
+class Extension:
+    """What a plug-in offers: a pass, a runtime, a reader or a target. Ops and checks register as they are defined."""
+
+
+_Kind = TypeVar("_Kind", bound=Extension)
+_by_hand: list[Extension] = []
+
+
+def install(*plugins: Extension | ModuleType | str | os.PathLike[str]) -> None:
+    """Make every later job use these: passes, runtimes, readers and targets, or all those of a module or a .py file."""
+    for plugin in plugins:
+        if not isinstance(plugin, str | os.PathLike):
+            _by_hand.extend(_offered(plugin, repr(plugin)))
+            continue
+        try:
+            _by_hand.extend(_among(runpy.run_path(os.fspath(plugin)).values()))
+        except Exception as error:
+            raise PassError(f"the plug-in '{os.fspath(plugin)}' cannot be loaded: {error!r}") from error
+
+
+def installed(kind: type[_Kind]) -> list[_Kind]:
+    """Everything of one kind that plug-ins offer. Third parties' come first, so that they are tried first."""
+    return [item for item in dict.fromkeys([*_by_hand, *_by_entry_point()]) if isinstance(item, kind)]
 
 
 @cache
-def installed_passes() -> tuple[Pass, ...]:
-    """Every installed pass. Third parties' come first, so that they are tried before the built-in ones."""
-    found: list[Pass] = []
-    for entry in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: (e.name == "builtin", e.name)):
+def _by_entry_point() -> list[Extension]:
+    found: list[Extension] = []
+    entries = [entry for group in _ENTRY_POINT_GROUPS for entry in metadata.entry_points(group=group)]
+    for entry in sorted(entries, key=lambda entry: (entry.name == "builtin", entry.name)):
+        label = f"'{entry.name}' ({entry.value})"
         try:
-            exported = entry.load()
+            plugin = entry.load()
         except Exception as error:
-            raise PassError(f"the plug-in '{entry.name}' ({entry.value}) cannot be loaded: {error!r}") from error
-        items = list(exported) if isinstance(exported, list | tuple) else [exported]
-        if not all(isinstance(item, Pass) for item in items):
-            raise PassError(f"the plug-in '{entry.name}' ({entry.value}) must be a pass or a list of passes")
-        found += items
-    if not found:
-        raise PassError("no passes are installed; install surgery with pip rather than running it from its folder")
-    return tuple(found)
+            raise PassError(f"the plug-in {label} cannot be loaded: {error!r}") from error
+        found += _offered(plugin, label)
+    return found
 
 
-def check_pass_names(names: Iterable[str], passes: Sequence[Pass]) -> None:
-    known = {item.name for item in passes}
-    for name in names:
-        if name not in known:
-            raise UsageError(f"there is no pass '{name}'.{did_you_mean(name, known)} `surgery passes` lists them.")
+def _offered(plugin: object, label: str) -> list[Extension]:
+    if isinstance(plugin, ModuleType):
+        return _among(vars(plugin).values())
+    items = list(plugin) if isinstance(plugin, list | tuple) else [plugin]
+    if len(_among(items)) < len(items):
+        raise PassError(f"the plug-in {label} must be a module, a pass or a list of passes")
+    return _among(items)
+
+
+def _among(things: Iterable[object]) -> list[Extension]:
+    return [thing for thing in things if isinstance(thing, Extension)]

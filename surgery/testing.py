@@ -19,14 +19,15 @@ from typing import Any
 
 import numpy as np
 
-from . import formats, job, pipeline, targets
-from .comparing import bind_as_it_is
+from . import formats, targets
 from .errors import Decline, Refusal
 from .formats.tensorflow import tensor_name
 from .ir import CONST, INPUT, NONE, Array, Builder, Model, Quant, Type, Value, Variable, build_graph
 from .ir.builder import Body
+from .jobs import plan
+from .jobs.verify import bind_as_it_is
 from .limits import Limits
-from .rewrite import Bindings, Context, Pass
+from .rewrite import Bindings, Context, Pass, pipeline
 from .runtimes import Workers
 from .verification import Subject, compare
 
@@ -94,7 +95,7 @@ def shared_workers() -> Workers:
 def assert_repairs(
     model: Model,
     passes: Passes,
-    target: job.TargetChoice | None = None,
+    target: plan.TargetChoice | None = None,
     *,
     absent: Iterable[str] = (),
     present: Iterable[str] = (),
@@ -148,7 +149,7 @@ def assert_declines(
     model: Model,
     passes: Passes,
     because: str = "",
-    target: job.TargetChoice | None = None,
+    target: plan.TargetChoice | None = None,
     *,
     bindings: Bindings | None = None,
 ) -> None:
@@ -166,7 +167,7 @@ def assert_declines(
 
 def _listed(passes: Passes) -> list[str | Pass]:
     return (
-        list(job.split_names(passes))
+        list(plan.split_names(passes))
         if isinstance(passes, str)
         else [passes]
         if isinstance(passes, Pass)
@@ -178,10 +179,10 @@ def _names(passes: Passes) -> set[str]:
     return {item if isinstance(item, str) else item.name for item in _listed(passes)}
 
 
-def _context(model: Model, passes: Passes, target: job.TargetChoice | None, bindings: Bindings | None) -> Context:
-    chosen = job.resolve_target(target)
+def _context(model: Model, passes: Passes, target: plan.TargetChoice | None, bindings: Bindings | None) -> Context:
+    chosen = plan.resolve_target(target)
     format = chosen.format if chosen else model.format
-    context = job.plan(model, format, chosen, _listed(passes), bindings or Bindings(), Limits())
+    context = plan.plan_job(model, format, chosen, _listed(passes), bindings or Bindings(), Limits())
     if chosen is None and format == "tflite" and not Subject(model).has_flex_ops:
         context.target = targets.format_target(format)  # with Flex ops in it, LiteRT could not run the result
     return context

@@ -12,21 +12,14 @@ sys.path.insert(0, str(ROOT / "tests"))
 from decompose.repairing import FIRST_SAMPLES, repair_sample  # noqa: E402
 from decompose.samples import FAMILIES  # noqa: E402
 
-from surgery.dialects.tflite.table import BY_HUB  # noqa: E402
 from surgery.ir import CONST, INPUT, NONE  # noqa: E402
+from surgery.ir.traits import spellings_of  # noqa: E402
 
 PAGE = ROOT / "docs" / "ops.md"
 COLUMNS = {
     "tflite": "LiteRT", "tflite-2.7": "2.7", "tflite-micro": "Micro", "nnapi-1.0": "NN 1.0", "nnapi-1.1": "1.1",
     "nnapi-1.2": "1.2", "nnapi-1.3": "1.3", "armnn": "Arm NN", "armnn-parser": "parser", "tf-mobile": "TF mobile",
     "opencv": "OpenCV",
-}  # fmt: skip
-# The builtins that take more than a change of name to become a hub op.
-LAYERS = {
-    "tf.AvgPool": "AVERAGE_POOL_2D", "tf.BatchMatMulV2": "BATCH_MATMUL", "tf.ConcatV2": "CONCATENATION",
-    "tf.Conv2D": "CONV_2D", "tf.Conv2DBackpropInput": "TRANSPOSE_CONV", "tf.Conv3D": "CONV_3D",
-    "tf.DepthwiseConv2dNative": "DEPTHWISE_CONV_2D", "tf.GatherV2": "GATHER", "tf.MatMul": "FULLY_CONNECTED",
-    "tf.MaxPool": "MAX_POOL_2D", "tf.Softmax": "SOFTMAX",
 }  # fmt: skip
 START, END = "<!-- generated -->", "<!-- end of generated -->"
 
@@ -43,7 +36,7 @@ def _names(op: str) -> list[str]:
     dialect, _, name = op.partition(".")
     if dialect != "tf":
         return ["", name]
-    return [name, BY_HUB[op].builtin.removeprefix("tfl.") if op in BY_HUB else LAYERS.get(op, "")]
+    return [name, " ".join(spellings_of(op, "tfl")).replace("tfl.", "")]
 
 
 def page() -> str:

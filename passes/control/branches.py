@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from surgery.errors import Decline
-from surgery.ir import Builder, Effect, Node, Value
-from surgery.rewrite import Phase, RuleBuilder, rule
+from surgery.ext import Builder, Decline, Effect, Node, Phase, Reason, RuleBuilder, Value, rule
 
+from ..order import Loops, Simplify, Tier
 from ..simplify.integers import truth
 
 
-@rule("dead-branches", "if", quantized=True, phase=Phase.SIMPLIFY, priority=-1)
+@rule("dead-branches", "if", quantized=True, phase=Phase.SIMPLIFY, priority=Simplify.SHORTCUTS)
 def take_constant_branch(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Replace an If whose condition is constant by the branch that it takes."""
     outcome = truth(node.inputs[0])
@@ -31,16 +30,21 @@ def select(b: Builder, condition: Value, then: Value, otherwise: Value) -> Value
     )
 
 
-@rule("if-to-select", "if", quantized=True, priority=20)
+@rule("if-to-select", "if", quantized=True, priority=Tier.UNROLLING)
 def if_to_select(node: Node, b: RuleBuilder) -> list[Value]:
     """Compute both branches of an If, and select between their results."""
     if node.total_effect == Effect.WRITES:
-        raise Decline("a branch writes state, so both cannot be run; --passes state-to-io makes the state explicit")
+        raise Decline(
+            Reason(
+                "a branch writes state, so both cannot be run; --passes state-to-io makes the state explicit",
+                "--passes",
+            )
+        )
     then, otherwise = (b.inline(branch, node.inputs[1:]) for branch in node.graphs)
     return [select(b, node.inputs[0], first, second) for first, second in zip(then, otherwise)]
 
 
-@rule("if-to-select", "if", quantized=True, phase=Phase.LOOPS, priority=10)
+@rule("if-to-select", "if", quantized=True, phase=Phase.LOOPS, priority=Loops.UNROLLING)
 def if_to_select_early(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Before legalization, so that what comes out of the branches is simplified with the rest."""
     return None if b.target.has("if") else if_to_select.function(node, b)  # type: ignore[return-value]

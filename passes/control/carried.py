@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from surgery.ir import Effect, Graph, Model, Node, Value
-from surgery.rewrite import Context, Phase, graph_pass
+from surgery.ext import Context, Effect, Graph, Model, Node, Phase, Value, graph_pass
 
-from ..training.editing import graph_of
+from ..order import Simplify
+from ..training.editing import graph_holding
 
 
-@graph_pass("simplify", Phase.SIMPLIFY, priority=10)
+@graph_pass("simplify", Phase.SIMPLIFY, priority=Simplify.LOOP_VALUES)
 def tidy_carried_values(model: Model, context: Context) -> None:
     for graph in list(model.all_graphs()):
         for node in graph.nodes:
@@ -24,7 +24,7 @@ def is_invariant(loop: Node, position: int) -> bool:
 
 
 def _tidy_loop(loop: Node, context: Context) -> None:
-    graph, (condition, body) = graph_of(loop), loop.graphs
+    graph, (condition, body) = graph_holding(loop), loop.graphs
     changed = False
     for position, (entering, leaving) in enumerate(zip(loop.inputs, loop.outputs)):
         if _same_constant(entering, body.outputs[position]):
@@ -50,7 +50,7 @@ def _tidy_loop(loop: Node, context: Context) -> None:
 
 
 def _tidy_branch(node: Node, context: Context) -> None:
-    graph, (then, otherwise) = graph_of(node), node.graphs
+    graph, (then, otherwise) = graph_holding(node), node.graphs
     operands = node.inputs[1:]
     changed = False
     for position, operand in enumerate(operands):
@@ -111,7 +111,7 @@ def _keep(nested: Graph, inputs: Sequence[int], outputs: Sequence[int]) -> None:
 
 def _rebuild(node: Node, operands: Sequence[Value], results: Sequence[int]) -> None:
     """Give a node fewer operands and results. It stays the same node, with its place among the effects."""
-    graph = graph_of(node)
+    graph = graph_holding(node)
     producers = [value.node for value in node.inputs]
     graph.set_inputs(node, operands)
     node.outputs = tuple(node.outputs[index] for index in results)

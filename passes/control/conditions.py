@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Node, Value, constant_node
+from surgery.ext import Decline, Node, Value, constant_node
 
 from ..training.vocabulary import SWITCHES
 from .regions import Guards, Part, Region, Side, predicate_of

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from surgery.errors import Decline
-from surgery.ir import Node, Value
+from surgery.ext import Decline, Node, Value
 
 from ..training.editing import through_identities
 from ..training.vocabulary import ENTERS, SWITCHES

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgery.errors import LimitError, ModelError
-from surgery.ir import Effect, Graph, Model, Node, Type, Value
-from surgery.rewrite import Context, Phase, graph_pass
+from surgery.ext import Context, Effect, Graph, LimitError, Model, ModelError, Node, Phase, Type, Value, graph_pass
 
+from ..order import Freeze
 from ..training.editing import add_constant, add_node, splice, substitute
 from ..training.vocabulary import CHECKS, is_write, tf_ops
 
@@ -20,10 +19,10 @@ _CASES = tf_ops("Case StatelessCase")
 _NAMING_FUNCTIONS = _CALLS | _IFS | _WHILES | _CASES
 
 
-@graph_pass("inline-functions", Phase.FREEZE, priority=-10)
+@graph_pass("inline-functions", Phase.FREEZE, priority=Freeze.FUNCTIONS)
 def inline_functions(model: Model, context: Context) -> None:
     """Inline TensorFlow's function calls, and put each If, While and Case together with its functions."""
-    if model.format == "pb":
+    if model.dialect == "tf":
         library = _Library(model, context)
         for graph in model.graphs:
             library.expand(graph, ())

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections import deque
 from itertools import pairwise
 
-from surgery.ir import Effect, Graph, Model, Node
-from surgery.rewrite import Context, Phase, graph_pass
+from surgery.ext import Context, Effect, Graph, Model, Node, Phase, graph_pass
 
+from ..order import Structure
 from ..training.vocabulary import CHECKS, tf_ops
 
 _WITHOUT_EFFECT = tf_ops("NoOp ControlTrigger TensorArrayClose TensorArrayCloseV2 TensorArrayCloseV3 DisableCopyOnRead")
 
 
-@graph_pass("structure", Phase.STRUCTURE, priority=20)
+@graph_pass("structure", Phase.STRUCTURE, priority=Structure.ORDERING_EDGES)
 def chain_effects(model: Model, context: Context) -> None:
-    if model.format != "pb":
+    if model.dialect != "tf":
         return
     # Nested graphs first: an effect in one is an effect of the node that holds it.
     for graph in reversed(list(model.all_graphs())):

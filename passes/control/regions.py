@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from surgery.errors import Decline
-from surgery.ir import Graph, Node, Value
+from surgery.ext import Decline, Graph, Node, Value
 
 from ..training.editing import through_identities
 from ..training.vocabulary import ENTERS, EXITS, MERGES, NOISE, SWITCHES

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from surgery.errors import Decline, LimitError
-from surgery.ir import CONST, Effect, Graph, Model, Node, Value
-from surgery.rewrite import Context, Phase, graph_pass
+from surgery.ext import CONST, Context, Decline, Effect, Graph, LimitError, Model, Node, Phase, Value, graph_pass
 
+from ..order import Structure
 from ..training.editing import pass_through
 from ..training.vocabulary import ENTERS, EXITS, IDENTITIES, MERGES, SWITCHES
 from .conditions import build_if
@@ -17,10 +16,10 @@ from .regions import Frame, Guards, Region
 _DATAFLOW = SWITCHES | MERGES | ENTERS | EXITS
 
 
-@graph_pass("structure", Phase.STRUCTURE, priority=10)
+@graph_pass("structure", Phase.STRUCTURE, priority=Structure.LOOPS_AND_BRANCHES)
 def structure_control_flow(model: Model, context: Context) -> None:
     """Turn TF1's frames into loops, and its Switch and Merge nodes on live data into branches."""
-    pending = [(graph, 0) for graph in model.graphs if model.format == "pb"]
+    pending = [(graph, 0) for graph in model.graphs if model.dialect == "tf"]
     while pending:
         graph, depth = pending.pop()
         if depth > context.limits.nesting_depth:

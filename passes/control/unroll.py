@@ -11,11 +11,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import CONST, Builder, Effect, Graph, Model, Node, Value
-from surgery.ops.declare import graph_of
-from surgery.rewrite import Context, Phase, Rule, RuleBuilder, RuleIndex, rule, sweep
+from surgery.ext import (
+    CONST,
+    Builder,
+    Context,
+    Decline,
+    Effect,
+    Graph,
+    Node,
+    Phase,
+    Reason,
+    RuleBuilder,
+    Value,
+    rule,
+    simplified,
+)
 
+from ..order import Loops, Tier
 from ..simplify.integers import as_less, bounds, conjuncts, trace, truth
 from .branches import select
 from .carried import is_invariant
@@ -26,7 +38,7 @@ _SMALL_NODES = 24
 _UNBOUNDED_STEPS = 256
 
 
-@rule("unroll", "while", quantized=True, phase=Phase.LOOPS, priority=10)
+@rule("unroll", "while", quantized=True, phase=Phase.LOOPS, priority=Loops.UNROLLING)
 def unroll_early(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Spell a loop out with shared weights, where the target has no loops or the loop is very short."""
     if b.target.has("while") and "unroll" not in b.context.requested:
@@ -37,16 +49,10 @@ def unroll_early(node: Node, b: RuleBuilder) -> list[Value] | None:
     return _unrolled(node, b, b.context)
 
 
-@rule("unroll", "while", quantized=True, priority=20)
+@rule("unroll", "while", quantized=True, priority=Tier.UNROLLING)
 def unroll_late(node: Node, b: RuleBuilder) -> list[Value]:
     """For a loop that legalization itself built, or whose contents the target cannot run as a loop."""
-    context = b.context
-    graph = graph_of(node, [value.type for value in node.inputs], lambda twin, inner: _unrolled(twin, inner, context))
-    rules = [item for item in context.passes if isinstance(item, Rule) and item.phase is Phase.SIMPLIFY]
-    scratch = Context(Model(context.model.format, [graph]), context.target, limits=context.limits)
-    for _ in range(2):  # the second walk reads from what the first has joined
-        sweep(graph, RuleIndex([item for item in rules if context.wants(item)]), scratch)
-    return b.inline(graph, node.inputs)
+    return simplified(node, b, lambda twin, inner: _unrolled(twin, inner, b.context))
 
 
 def most_steps(loop: Node) -> tuple[float, bool]:
@@ -88,7 +94,9 @@ def _unrolled(loop: Node, b: Builder, context: Context) -> list[Value]:
     size = sum(node.op != CONST for node in body.walk())
     if most * size > limits.unrolled_nodes:
         if is_exact:
-            raise Decline(f"its {most:,} steps would be {most * size:,} nodes; {limits.describe('unrolled_nodes')}")
+            raise Decline(
+                limits.describe("unrolled_nodes").after(f"its {most:,} steps would be {most * size:,} nodes; ")
+            )
         most = math.inf  # such a bound is only a safeguard; another condition may end the loop long before
     # `values` feed the next step. A counter stays constant there, while its result is selected like any other.
     values, results = list(loop.inputs), list(loop.inputs)
@@ -117,7 +125,7 @@ def _unrolled(loop: Node, b: Builder, context: Context) -> list[Value]:
             values = [new if new.const is not None else result for new, result in zip(stepped, results)]
         step += 1
         if step * size > limits.unrolled_nodes:
-            raise Decline(f"it has not ended after {step:,} steps; {limits.describe('unrolled_nodes')}")
+            raise Decline(limits.describe("unrolled_nodes").after(f"it has not ended after {step:,} steps; "))
     return results
 
 
@@ -130,11 +138,16 @@ def _decided(b: Builder, value: Value) -> Value:
 
 def _check_speculation(loop: Node, most: float, step: int, nodes: Sequence[Node]) -> None:
     if loop.total_effect == Effect.WRITES:
-        raise Decline("its length depends on the data and it writes state; --passes state-to-io makes that explicit")
-    if step == _UNBOUNDED_STEPS and not math.isfinite(most) and all(_read_position(node) is None for node in nodes):
         raise Decline(
-            "its number of steps depends on the inputs and has no bound, so it cannot be unrolled; "
-            "if it follows from an input's size or value, fix that with --shape or --set"
+            Reason(
+                "its length depends on the data and it writes state; --passes state-to-io makes that explicit",
+                "--passes",
+            )
+        )
+    if step == _UNBOUNDED_STEPS and not math.isfinite(most) and all(_read_position(node) is None for node in nodes):
+        advice = Reason("if it follows from an input's size or value, fix that with --shape or --set", "--shape")
+        raise Decline(
+            advice.after("its number of steps depends on the inputs and has no bound, so it cannot be unrolled; ")
         )
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.ir import FLOATS, Array, Node, Value
-from surgery.ops.sizes import product
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import FLOATS, Array, FusesActivation, Node, RuleBuilder, Term, Value, formula, ops_with, product, rule
 
+from ..order import Tier
 from .broadcasting import broadcast_to
-from .native import has
-from .terms import FLOAT32, LARGEST, NUMBERS, SIGNED, Term, finite, formula, interpolate
+from .terms import FLOAT32, LARGEST, NUMBERS, SIGNED, finite, interpolate
 from .views import reshape, rows, shape_of, take, warn_finite_only
 
 _OPPOSITE = {"tf.Minimum": "tf.Maximum", "tf.Maximum": "tf.Minimum"}
@@ -19,7 +17,7 @@ _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 def _is_rectified(x: Value) -> bool:
-    return x.node.op in _RECTIFIERS or x.node.attrs.get("fused_activation_function") in ("RELU", "RELU6")
+    return x.node.op in _RECTIFIERS or x.node.attrs.get(FusesActivation.OPTION) in ("RELU", "RELU6")
 
 
 def _operands(node: Node, b: RuleBuilder) -> tuple[Term, Term]:
@@ -32,7 +30,7 @@ def _operands(node: Node, b: RuleBuilder) -> tuple[Term, Term]:
 def extremum_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
     """Take a minimum as the negated maximum of the negated operands, or the reverse."""
     x, y = _operands(node, b)
-    if x.dtype not in SIGNED or has(b, node.op) or not has(b, _OPPOSITE[node.op]):
+    if x.dtype not in SIGNED or b.has(node.op) or not b.has(_OPPOSITE[node.op]):
         return None
     return (-(-x).op(_OPPOSITE[node.op][3:], -y)).value
 
@@ -41,7 +39,7 @@ def extremum_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
 def bound_to_clip(node: Node, b: RuleBuilder) -> Value | None:
     """Take a minimum or maximum with a number as a clip that is open on the other side."""
     x, y = _operands(node, b)
-    if x.dtype != "float32" or not y.number or has(b, node.op) or not has(b, "tf.ClipByValue"):
+    if x.dtype != "float32" or not y.number or b.has(node.op) or not b.has("tf.ClipByValue"):
         return None
     return x.op("ClipByValue", *((-LARGEST, y.number) if node.op == "tf.Minimum" else (y.number, LARGEST))).value
 
@@ -51,7 +49,7 @@ def bound_to_relu(node: Node, b: RuleBuilder) -> Value | None:
     """Take a minimum or maximum by ReLUs."""
     x, y = _operands(node, b)
     bound = y.const
-    if x.dtype not in FLOATS or bound is None or has(b, node.op):
+    if x.dtype not in FLOATS or bound is None or b.has(node.op):
         return None
     if bound.size == 1 and np.isinf(bound) and (bound > 0) == (node.op == "tf.Minimum"):
         return x.value
@@ -89,15 +87,15 @@ def _clipped(x: Term, bound: Array) -> Term:
 def extremum_to_select(node: Node, b: RuleBuilder) -> Value | None:
     """Take a minimum or maximum by comparing and selecting."""
     x, y = node.inputs
-    if has(b, node.op) or not has(b, "tf.Select", "tf.SelectV2"):
+    if b.has(node.op) or not b.has("tf.Select", "tf.SelectV2"):
         return None
     return b.op("tf.SelectV2", b.op("tf.Less" if node.op == "tf.Minimum" else "tf.Greater", x, y), x, y)
 
 
-@rule("extremum-to-pool", "tf.Minimum", "tf.Maximum", priority=1)
+@rule("extremum-to-pool", "tf.Minimum", "tf.Maximum", priority=Tier.SECOND_CHOICE)
 def extremum_to_pool(node: Node, b: RuleBuilder) -> Value | None:
     """Take a minimum or maximum by pooling the two operands, laid side by side."""
-    if node.output.dtype != "float32" or has(b, node.op) or not has(b, "tf.MaxPool") or b.target.format != "tflite":
+    if node.output.dtype != "float32" or b.has(node.op) or not b.has("tfl.MAX_POOL_2D"):
         return None
     sign = 1 if node.op == "tf.Maximum" else -1
     shape = shape_of(node.output)
@@ -107,10 +105,10 @@ def extremum_to_pool(node: Node, b: RuleBuilder) -> Value | None:
     return (Term(b, reshape(b, pooled, shape)) * sign).value
 
 
-@rule("logic-to-arithmetic", "tf.Minimum", "tf.Maximum", priority=2)
+@rule("logic-to-arithmetic", "tf.Minimum", "tf.Maximum", priority=Tier.THIRD_CHOICE)
 def extremum_by_masking(node: Node, b: RuleBuilder) -> Value | None:
     x, y = (finite(operand) for operand in _operands(node, b))
-    if x.dtype != "float32" or has(b, node.op):
+    if x.dtype != "float32" or b.has(node.op):
         return None
     # The shorter y + relu(x - y) would lose x altogether beside a y such as a mask's -1e9.
     warn_finite_only(b, "a minimum or maximum")
@@ -133,30 +131,31 @@ def relu6_to_minimum(x: Term) -> Term:
 def relu_to_fused(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Run a ReLU as the fused activation of the op before it, or of an addition of zero."""
     (x,) = node.inputs
-    if x.dtype != "float32" or b.target.format != "tflite" or has(b, node.op):
+    if x.dtype != "float32" or b.has(node.op) or not b.has(*ops_with(FusesActivation, "tfl")):
         return None
-    activation = {"fused_activation_function": node.op[3:].upper()}
+    activation = {FusesActivation.OPTION: node.op[3:].upper()}
     before = x.node
-    fusable = before.op in ("tfl.ADD", "tfl.MUL", "tfl.FULLY_CONNECTED", "tfl.CONV_2D", "tfl.DEPTHWISE_CONV_2D")
-    if fusable and x.sole_user is node and before.get("fused_activation_function", "NONE") == "NONE":
-        return b.like(node, before.op, *before.inputs, **{**before.attrs, **activation})
-    op, neutral = ("tfl.ADD", 0.0) if has(b, "tfl.ADD") else ("tfl.MUL", 1.0)
+    if before.trait(FusesActivation) and x.sole_user is node and before[FusesActivation.OPTION] == "NONE":
+        fused = b.like(node, before.op, *before.inputs, **{**before.attrs, **activation})
+        if b.target.objection(fused[0].node) == b.target.objection(before):
+            return fused
+    op, neutral = ("tfl.ADD", 0.0) if b.has("tfl.ADD") else ("tfl.MUL", 1.0)
     return b.like(node, op, x, b.const(neutral), **activation)
 
 
-@formula("exchange-relus", "tf.Relu6", needs=["tf.Relu"], priority=1)
+@formula("exchange-relus", "tf.Relu6", needs=["tf.Relu"], priority=Tier.SECOND_CHOICE)
 def relu6_to_relu(x: Term) -> Term:
     """Express one kind of ReLU by another, or by the magnitude."""
     return 6 - (6 - x.op("Relu")).op("Relu")
 
 
-@formula("exchange-relus", "tf.Relu", needs=["tf.Abs"], priority=1)
+@formula("exchange-relus", "tf.Relu", needs=["tf.Abs"], priority=Tier.SECOND_CHOICE)
 def relu_to_abs(x: Term) -> Term:
     half = x * 0.5
     return half + abs(half)
 
 
-@formula("exchange-relus", "tf.Relu", FLOAT32, needs=["tf.Relu6"], priority=1)
+@formula("exchange-relus", "tf.Relu", FLOAT32, needs=["tf.Relu6"], priority=Tier.SECOND_CHOICE)
 def relu_to_relu6(x: Term) -> Term:
     warn_finite_only(x.b, "a ReLU")
     return x * x.exceeds(0)
@@ -165,9 +164,14 @@ def relu_to_relu6(x: Term) -> Term:
 @rule("exchange-relus", "tf.LeakyRelu")
 def leaky_relu(node: Node, b: RuleBuilder) -> Value:
     x, alpha = Term(b, node.inputs[0]), node["alpha"]
-    if 0 < alpha <= 1 and has(b, "tf.Maximum"):
+    if 0 < alpha <= 1 and b.has("tf.Maximum"):
         return x.op("Maximum", x * alpha).value
     return (x.op("Relu") + (x * -1).op("Relu") * -alpha).value
+
+
+@formula("exchange-relus", "nn.PRelu")
+def prelu_to_relus(x: Term, slope: Term) -> Term | None:
+    return None if x.b.has("tf.Minimum") else x.op("Relu") + (x * -1).op("Relu") * (slope * -1)
 
 
 @formula("elu-to-tanh", "tf.Elu", FLOAT32)
@@ -187,7 +191,7 @@ def _expm1_slope(t: Array) -> Array:
 
 def _expm1_of_negative_part(x: Term) -> Term:
     t = (x * -0.5).op("Relu").op("Tanh")
-    if has(x.b, "tf.RealDiv"):
+    if x.b.has("tf.RealDiv"):
         return t * -2 / (t + 1)
     return t.polynomial(interpolate(_expm1_slope, 0.0, 1.0, 9)) * t
 
@@ -199,7 +203,7 @@ def _softplus_slope(s: Array) -> Array:
 @formula("softplus-to-sigmoid", "tf.Softplus", FLOAT32)
 def softplus_to_sigmoid(x: Term) -> Term | None:
     """Compute softplus as relu(x) - log(1 - sigmoid(-|x|)), with a polynomial for the logarithm."""
-    if has(x.b, "tf.Log") and has(x.b, "tf.Exp"):
+    if x.b.has("tf.Log") and x.b.has("tf.Exp"):
         return None
     s = (-abs(x)).op("Sigmoid")
     return x.op("Relu") + s.polynomial(interpolate(_softplus_slope, 0.0, 0.5, 8)) * s
@@ -216,7 +220,7 @@ def sigmoid_to_exp(x: Term) -> Term:
     return ((-x).op("Exp") + 1).op("Reciprocal")
 
 
-@formula("exchange-sigmoids", "tf.Sigmoid", needs=["tf.Softmax"], priority=1)
+@formula("exchange-sigmoids", "tf.Sigmoid", needs=["tf.Softmax"], priority=Tier.SECOND_CHOICE)
 def sigmoid_to_softmax(x: Term) -> Term:
     b, shape = x.b, shape_of(x.value)
     pairs = Term(b, reshape(b, x.value, (product(shape), 1))) * [0.5, -0.5]
@@ -232,22 +236,22 @@ def tanh_to_sigmoid(x: Term) -> Term:
 def softmax_on_rows(node: Node, b: RuleBuilder) -> Value | None:
     """Take a softmax on a matrix, for targets that limit its rank."""
     (x,) = node.inputs
-    if x.static_rank() == 2 or not has(b, node.op):
+    if x.static_rank() == 2 or not b.has(node.op):
         return None
     return rows(b, x, lambda matrix: b.op(node.op, matrix))
 
 
-@formula("expand-softmax", "tf.Softmax", priority=1)
+@formula("expand-softmax", "tf.Softmax", priority=Tier.SECOND_CHOICE)
 def expand_softmax(x: Term) -> Term:
     """Spell out a softmax or its logarithm."""
     weights = (x - x.reduce("Max", -1)).op("Exp")
     return weights / weights.reduce("Sum", -1)
 
 
-@formula("expand-softmax", "tf.LogSoftmax", priority=1)
+@formula("expand-softmax", "tf.LogSoftmax", priority=Tier.SECOND_CHOICE)
 def expand_log_softmax(x: Term) -> Term:
     shifted = x - x.reduce("Max", -1)
-    if has(x.b, "tf.Softmax") and not has(x.b, "tf.Exp"):
+    if x.b.has("tf.Softmax") and not x.b.has("tf.Exp"):
         # The largest probability is 1 / sum(exp(shifted)), and unlike the others it cannot underflow.
         return shifted + x.op("Softmax").reduce("Max", -1).op("Log")
     return shifted - shifted.op("Exp").reduce("Sum", -1).op("Log")

@@ -6,23 +6,20 @@ import math
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Node, Value
-from surgery.ops.sizes import product
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Decline, Node, RuleBuilder, Term, Value, formula, product, rule
 
-from .native import has
-from .terms import FLOAT32, NUMBERS, SIGNED, SMALLEST, Term, formula
+from ..order import Tier
+from .terms import FLOAT32, NUMBERS, SIGNED, SMALLEST
 from .views import reshape, shape_of
 
 _LARGEST_MULTIPLIED_POWER = 64
 
 
-@rule("constant-last", "tf.Add", "tf.Mul", "tf.Maximum", "tf.Minimum", priority=-1)
+@rule("constant-last", "tf.Add", "tf.Mul", "tf.Maximum", "tf.Minimum", priority=Tier.PREPARATION)
 def constant_last(node: Node, b: RuleBuilder) -> Value | None:
     """Swap the operands of a symmetric op, for targets that take a constant only as the second."""
     x, y = node.inputs
-    return b.op(node.op, y, x) if x.const is not None and y.const is None and has(b, node.op) else None
+    return b.op(node.op, y, x) if x.const is not None and y.const is None and b.has(node.op) else None
 
 
 @formula("sub-to-add", "tf.Sub", SIGNED)
@@ -32,14 +29,14 @@ def sub_to_add(x: Term, y: Term) -> Term:
     return negated + x if x.const is not None else x + negated
 
 
-@formula("add-to-sub", "tf.Add", SIGNED, needs=["tf.Sub"], priority=4)
+@formula("add-to-sub", "tf.Add", SIGNED, needs=["tf.Sub"], priority=Tier.FIFTH_CHOICE)
 def add_to_sub(x: Term, y: Term) -> Term | None:
     """Add by subtracting the negated operand."""
     x, y = (y, x) if x.const is not None else (x, y)
-    return None if has(x.b, "tf.Add") else x.op("Sub", 0 - y)
+    return None if x.b.has("tf.Add") else x.op("Sub", 0 - y)
 
 
-@formula("add-to-bias-add", "tf.Add", needs=["tf.BiasAdd"], priority=3)
+@formula("add-to-bias-add", "tf.Add", needs=["tf.BiasAdd"], priority=Tier.FOURTH_CHOICE)
 def add_to_bias_add(x: Term, y: Term) -> Term | None:
     """Add a constant that varies only along the last axis as a bias."""
     x, y = (y, x) if x.const is not None else (x, y)
@@ -78,7 +75,7 @@ def squared_difference_to_mul(x: Term, y: Term) -> Term:
 def div_to_mul(x: Term, y: Term) -> Term | None:
     """Divide by multiplying with the reciprocal."""
     if y.const is None:
-        return y.op("Reciprocal") * x if has(x.b, "tf.Reciprocal", "tf.Rsqrt", "tf.LRN", "tf.Pow") else None
+        return y.op("Reciprocal") * x if x.b.has("tf.Reciprocal", "tf.Rsqrt", "tf.LRN", "tf.Pow") else None
     with np.errstate(all="ignore"):
         inverse = 1 / y.const
     if np.any(np.isinf(inverse) & (y.const != 0)):
@@ -88,18 +85,18 @@ def div_to_mul(x: Term, y: Term) -> Term | None:
 
 @formula("logic-to-arithmetic", "tf.DivNoNan", FLOAT32)
 def div_no_nan_by_masking(x: Term, y: Term) -> Term | None:
-    if has(x.b, "tf.Select", "tf.SelectV2"):
+    if x.b.has("tf.Select", "tf.SelectV2"):
         return None
     # A mask over the quotient would come too late: zero times infinity is NaN.
     is_zero = y.matches(0)
     return x * (1 - is_zero) / (y + is_zero)
 
 
-@formula("mul-to-div", "tf.Mul", needs=["tf.RealDiv"], priority=4)
+@formula("mul-to-div", "tf.Mul", needs=["tf.RealDiv"], priority=Tier.FIFTH_CHOICE)
 def mul_to_div(x: Term, y: Term) -> Term | None:
     """Multiply with a constant by dividing by its reciprocal."""
     x, y = (y, x) if x.const is not None else (x, y)
-    if has(x.b, "tf.Mul") or y.const is None or np.any(np.abs(y.const) < SMALLEST):
+    if x.b.has("tf.Mul") or y.const is None or np.any(np.abs(y.const) < SMALLEST):
         return None
     return x / (1 / y.const)
 
@@ -143,11 +140,11 @@ def rsqrt_to_power(x: Term) -> Term:
     return x.op("Pow", -0.5)
 
 
-@rule("root-by-iteration", "tf.Sqrt", "tf.Rsqrt", priority=2)
+@rule("root-by-iteration", "tf.Sqrt", "tf.Rsqrt", priority=Tier.THIRD_CHOICE)
 def root_by_iteration(node: Node, b: RuleBuilder) -> Value | None:
     """Take a square root by nine steps of Heron's method, scaled so as to converge for every float32."""
     x = Term(b, node.inputs[0])
-    if x.dtype != "float32" or not has(b, "tf.RealDiv"):
+    if x.dtype != "float32" or not b.has("tf.RealDiv"):
         return None
     # The guess is within a factor `spread` of the root. Each step is rescaled to centre what error is left.
     guess, spread = x.lift(1), 2.0**64
@@ -176,7 +173,7 @@ def power_by_multiplying(x: Term, y: Term) -> Term | None:
     return result if power > 0 else result.op("Reciprocal")
 
 
-@formula("power-by-logarithm", "tf.Pow", FLOAT32, priority=4)
+@formula("power-by-logarithm", "tf.Pow", FLOAT32, priority=Tier.FIFTH_CHOICE)
 def power_by_logarithm(x: Term, y: Term) -> Term:
     """Raise to a power as exp(y * log(x))."""
     if x.const is not None and np.all(x.const > 0):
@@ -189,15 +186,15 @@ def power_by_logarithm(x: Term, y: Term) -> Term:
     return magnitude * (x.below(0) * odd * -2 + 1)
 
 
-@rule("power-by-lrn", "tf.Reciprocal", "tf.Sqrt", "tf.Rsqrt", "tf.Pow", priority=3)
+@rule("power-by-lrn", "tf.Reciprocal", "tf.Sqrt", "tf.Rsqrt", "tf.Pow", priority=Tier.FOURTH_CHOICE)
 def power_by_lrn(node: Node, b: RuleBuilder) -> Value | None:
     """Take a root, reciprocal or constant power by a local response normalization of radius 0, x / (x * x) ** beta."""
     x = node.inputs[0]
     fixed = {"tf.Reciprocal": -1.0, "tf.Sqrt": 0.5, "tf.Rsqrt": -0.5}
     power = fixed.get(node.op) or Term(b, node.inputs[1]).number
-    if power is None or x.dtype != "float32" or not has(b, "tf.LRN") or (power % 2 == 0):
+    if power is None or x.dtype != "float32" or not b.has("tf.LRN") or (power % 2 == 0):
         return None
-    if node.op == "tf.Pow" and has(b, "tf.Log") and has(b, "tf.Exp"):
+    if node.op == "tf.Pow" and b.has("tf.Log") and b.has("tf.Exp"):
         return None
     b.note("warning", "roots and reciprocals are taken by LRN, which is right for magnitudes from 1e-16 to 1e19")
     column = reshape(b, x, (1, 1, product(shape_of(x)), 1))

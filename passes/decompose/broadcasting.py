@@ -8,14 +8,10 @@ from itertools import groupby
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Node, Shape, Value
-from surgery.ir.inference import FREE_GROWTH
-from surgery.ops.sizes import product
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Decline, Node, RuleBuilder, Shape, Term, Value, product, rule
 
-from .native import has
-from .terms import NUMBERS, Term
+from ..order import Tier
+from .terms import NUMBERS
 from .views import concat, gather, reshape, shape_of, size_of, warn_finite_only
 
 _FEW_COPIES = 8
@@ -34,8 +30,8 @@ def broadcast_to(b: RuleBuilder, x: Value, shape: Shape) -> Value:
     if None in own:
         return b.op("tf.Tile", reshape(b, x, own), multiples)
     sizes = [had * multiple for had, multiple in zip(own, multiples) if had is not None]
-    is_large_constant = x.const is not None and x.dtype == "float32" and 4 * math.prod(sizes) > FREE_GROWTH
-    if is_large_constant and b.target.format == "tflite" and has(b, "tf.Mul") and np.isfinite(x.constant()).all():
+    is_large_constant = x.const is not None and x.dtype == "float32" and 4 * math.prod(sizes) > b.growth
+    if is_large_constant and b.has("tfl.MUL") and np.isfinite(x.constant()).all():
         return _times_ones(b, x, sizes)
     return b.op("tf.BroadcastTo", x, sizes)
 
@@ -43,7 +39,7 @@ def broadcast_to(b: RuleBuilder, x: Value, shape: Shape) -> Value:
 def broadcast_operands(b: RuleBuilder, node: Node) -> list[Value]:
     """The operands of an element-wise op, each in the shape of its result."""
     shape = shape_of(node.output)
-    if None not in shape or not has(b, "tf.Shape"):
+    if None not in shape or not b.has("tf.Shape"):
         return [broadcast_to(b, x, shape) for x in node.inputs]
     # Equal types do not prove equal shapes here: an unknown size may turn out to be 1.
     varying = [x for x in node.inputs if x.type.size != 1]
@@ -58,10 +54,10 @@ def _is_elementwise(node: Node) -> bool:
     return spec is not None and spec.elementwise and node.output.shape is not None
 
 
-@rule("merge-axes", "tf.*", "tfl.*", quantized=True, priority=5)
+@rule("merge-axes", "tf.*", "tfl.*", quantized=True, priority=Tier.DETOUR)
 def merge_elementwise_axes(node: Node, b: RuleBuilder) -> Value | None:
     """Lower an op's rank by merging the axes that it treats alike."""
-    if not _is_elementwise(node) or node.output.static_rank() <= 4 or not has(b, node.op):
+    if not _is_elementwise(node) or node.output.static_rank() <= 4 or not b.has(node.op):
         return None
     if any(x.type.quant and x.type.quant.per_channel for x in (*node.inputs, node.output)):
         return None
@@ -78,10 +74,10 @@ def merge_elementwise_axes(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, result, shape)
 
 
-@rule("explicit-broadcast", "tf.*", quantized=True, priority=8)
+@rule("explicit-broadcast", "tf.*", quantized=True, priority=Tier.COSTLIEST)
 def explicit_broadcast(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Repeat the operands of an element-wise op to the shape of its result."""
-    if not _is_elementwise(node) or all(x.shape == node.output.shape for x in node.inputs) or not has(b, node.op):
+    if not _is_elementwise(node) or all(x.shape == node.output.shape for x in node.inputs) or not b.has(node.op):
         return None
     return b.like(node, node.op, *broadcast_operands(b, node), **node.attrs)
 
@@ -105,7 +101,7 @@ def fill_to_broadcast(node: Node, b: RuleBuilder) -> Value | None:
     return b.op("tf.BroadcastTo", value, sizes)
 
 
-@rule("fill-by-multiplying", "tf.ZerosLike", "tf.OnesLike", priority=11)
+@rule("fill-by-multiplying", "tf.ZerosLike", "tf.OnesLike", priority=Tier.AFTER_DEFINITION)
 def fill_by_multiplying(node: Node, b: RuleBuilder) -> Value | None:
     """Make zeros or ones in a tensor's shape by multiplying it with zero."""
     if node.output.dtype not in NUMBERS:
@@ -117,18 +113,18 @@ def fill_by_multiplying(node: Node, b: RuleBuilder) -> Value | None:
 @rule("broadcast-to-tile", "tf.BroadcastTo", quantized=True)
 def broadcast_to_native_tile(node: Node, b: RuleBuilder) -> Value | None:
     """Broadcast by tiling."""
-    return _tiled(node, b) if has(b, "tf.Tile") else None
+    return _tiled(node, b) if b.has("tf.Tile") else None
 
 
 @rule("broadcast-to-mul", "tf.BroadcastTo")
 def broadcast_to_mul(node: Node, b: RuleBuilder) -> Value | None:
     """Broadcast by multiplying with ones."""
     x, sizes = node.inputs
-    if x.dtype not in NUMBERS or not has(b, "tf.Mul"):
+    if x.dtype not in NUMBERS or not b.has("tf.Mul"):
         return None
     if node.output.type.is_static:
         return _times_ones(b, x, node.output.static_shape())
-    return (Term(b, x) * b.op("tf.Fill", sizes, b.const(1, x.dtype))).value if has(b, "tf.Fill") else None
+    return (Term(b, x) * b.op("tf.Fill", sizes, b.const(1, x.dtype))).value if b.has("tf.Fill") else None
 
 
 def _times_ones(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
@@ -140,9 +136,9 @@ def _times_ones(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
     return reshape(b, result.value, shape)
 
 
-@rule("broadcast-to-tile", "tf.BroadcastTo", quantized=True, priority=1)
+@rule("broadcast-to-tile", "tf.BroadcastTo", quantized=True, priority=Tier.SECOND_CHOICE)
 def broadcast_to_any_tile(node: Node, b: RuleBuilder) -> Value | None:
-    return None if has(b, "tf.Tile") else _tiled(node, b)
+    return None if b.has("tf.Tile") else _tiled(node, b)
 
 
 def _tiled(node: Node, b: RuleBuilder) -> Value:
@@ -167,7 +163,7 @@ def tile_to_concat(node: Node, b: RuleBuilder) -> Value:
     return x
 
 
-@rule("move-by-gather", "tf.Tile", quantized=True, priority=1)
+@rule("move-by-gather", "tf.Tile", quantized=True, priority=Tier.SECOND_CHOICE)
 def tile_to_gather(node: Node, b: RuleBuilder) -> Value:
     """Move data by gathering it with a table of positions."""
     x, multiples = node.inputs

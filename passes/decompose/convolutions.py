@@ -6,89 +6,54 @@ from typing import Any
 
 import numpy as np
 
-from surgery.ir import Node, Value
-from surgery.ops.sizes import product
-from surgery.ops.windows import is_channels_first, window_pads
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Node, RuleBuilder, Term, Value, is_channels_first, product, rule
 
-from .native import has
-from .terms import Term
+from ..order import Tier
+from .convolution_forms import dilations, in_batches, without_dilation, without_groups
 from .views import concat, pad, reshape, rows, shape_of, size_of, take
 from .windows import CONVOLUTIONS, taps, visited, windows_of
 
-_UNDILATED = {"dilations": (1, 1, 1, 1)}
 _PLAIN: dict[str, Any] = {"strides": (1, 1, 1, 1), "padding": "VALID"}
 _LARGEST_DENSE_KERNEL_BYTES = 1 << 18
-
-
-def _is_dilated(node: Node) -> bool:
-    return max(node["dilations"]) > 1 and not is_channels_first(node)
 
 
 @rule("dilate-by-batching", *CONVOLUTIONS)
 def dilate_by_batching(node: Node, b: RuleBuilder) -> Value | None:
     """Run a dilated convolution as a plain one between SpaceToBatchND and BatchToSpaceND."""
-    if not _is_dilated(node) or max(node["strides"]) > 1 or not has(b, "tf.SpaceToBatchND"):
-        return None
-    (x, kernel), block = node.inputs, list(node["dilations"][1:3])
-    margins = window_pads(node)
-    spare = [-(size_of(x, axis) + sum(margin)) % step for axis, margin, step in zip((1, 2), margins, block)]
-    batched = b.op("tf.SpaceToBatchND", x, block, [[before, after + n] for (before, after), n in zip(margins, spare)])
-    return b.op("tf.BatchToSpaceND", b.op(node.op, batched, kernel, **_PLAIN), block, [[0, n] for n in spare])
+    return in_batches(node, b) if b.has("tf.SpaceToBatchND") else None
 
 
-@rule("dilate-kernel", *CONVOLUTIONS, "tf.Conv2DBackpropInput", priority=1)
-def dilate_kernel(node: Node, b: RuleBuilder) -> Value | None:
+@rule("dilate-kernel", *CONVOLUTIONS, "tf.Conv2DBackpropInput", priority=Tier.SECOND_CHOICE)
+def dilate_kernel(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Run a dilated convolution as a plain one, with zeros between the taps of its kernel."""
-    if not _is_dilated(node):
-        return None
-    kernel, (_, down, across, _) = node.inputs[1].constant(), node["dilations"]
-    height, width, *channels = kernel.shape
-    wide = np.zeros(((height - 1) * down + 1, (width - 1) * across + 1, *channels), kernel.dtype)
-    wide[::down, ::across] = kernel
-    return b.op(node.op, node.inputs[0], wide, *node.inputs[2:], **{**node.attrs, **_UNDILATED})
+    return without_dilation(node, b)
 
 
 @rule("ungroup-convolution", "tf.Conv2D", "tf.Conv3D", "tf.Conv2DBackpropInput")
 def ungroup_convolution(node: Node, b: RuleBuilder) -> Value | None:
     """Run a grouped convolution as one for each group, or as a depthwise one."""
-    if is_channels_first(node):
-        return None
-    is_transposed = node.op == "tf.Conv2DBackpropInput"
-    x, kernel = node.inputs[2 * is_transposed], node.inputs[1]
+    x, kernel = node.inputs[:2]
     *window, depth, width = kernel.static_shape()
-    groups, last = size_of(node.output if is_transposed else x, -1) // depth, len(window) + 1
-    if groups == 1:
-        return None
-    if depth == 1 and node.op == "tf.Conv2D" and has(b, "tf.DepthwiseConv2dNative"):
-        return b.op("tf.DepthwiseConv2dNative", x, reshape(b, kernel, (*window, groups, width // groups)), **node.attrs)
-
-    def part(value: Value, group: int) -> Value:
-        size = size_of(value, last) // groups
-        return take(b, value, last, range(group * size, (group + 1) * size))
-
-    def convolved(group: int) -> Value:
-        if not is_transposed:
-            return b.op(node.op, part(x, group), part(kernel, group), **node.attrs)
-        sizes = [*node.output.static_shape()[:-1], depth]
-        return b.op(node.op, sizes, part(kernel, group), part(x, group), **node.attrs)
-
-    return concat(b, [convolved(group) for group in range(groups)], last)
+    is_depthwise = node.op == "tf.Conv2D" and not is_channels_first(node) and depth == 1 < size_of(x, -1)
+    if not (is_depthwise and b.has("tf.DepthwiseConv2dNative")):
+        return without_groups(node, b)
+    kernel = reshape(b, kernel, (*window, size_of(x, -1), width // size_of(x, -1)))
+    return b.op("tf.DepthwiseConv2dNative", x, kernel, **node.attrs)
 
 
-@rule("depthwise-to-dense", "tf.DepthwiseConv2dNative", priority=2)
+@rule("depthwise-to-dense", "tf.DepthwiseConv2dNative", priority=Tier.THIRD_CHOICE)
 def depthwise_to_dense(node: Node, b: RuleBuilder) -> Value | None:
     """Run a small depthwise convolution as a plain one whose kernel is mostly zeros."""
     x, kernel = node.inputs
     height, width, channels, multiplier = kernel.static_shape()
     is_small = (kernel.type.nbytes or 0) * channels <= _LARGEST_DENSE_KERNEL_BYTES
-    if kernel.const is None or not is_small or has(b, node.op) or not has(b, "tf.Conv2D"):
+    if kernel.const is None or not is_small or b.has(node.op) or not b.has("tf.Conv2D"):
         return None
     dense = kernel.const[:, :, :, None, :] * np.eye(channels, dtype=kernel.const.dtype)[:, :, None]
     return b.op("tf.Conv2D", x, dense.reshape(height, width, channels, channels * multiplier), **node.attrs)
 
 
-@rule("window-by-slicing", "tf.DepthwiseConv2dNative", priority=3)
+@rule("window-by-slicing", "tf.DepthwiseConv2dNative", priority=Tier.FOURTH_CHOICE)
 def depthwise_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
     """Slide a window by combining one slice of the image for each of its elements."""
     if is_channels_first(node):
@@ -104,25 +69,25 @@ def depthwise_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, sum(terms[1:], terms[0]).value, shape_of(node.output))
 
 
-@rule("convolution-to-matmul", "tf.Conv2D", priority=3)
+@rule("convolution-to-matmul", "tf.Conv2D", priority=Tier.FOURTH_CHOICE)
 def convolution_to_matmul(node: Node, b: RuleBuilder) -> Value | None:
     """Run a convolution as the product of the image's patches with the kernel."""
     x, kernel = node.inputs
     height, width, depth, channels = kernel.static_shape()
-    if is_channels_first(node) or shape_of(x)[3] != depth or not has(b, "tf.MatMul"):
+    if is_channels_first(node) or shape_of(x)[3] != depth or not b.has("tf.MatMul"):
         return None
     patches = concat(b, taps(b, x, windows_of(node)), 3)
     matrix = reshape(b, kernel, (height * width * depth, channels))
     return rows(b, patches, lambda left: b.op("tf.MatMul", left, matrix))
 
 
-@rule("transposed-to-convolution", "tf.Conv2DBackpropInput", priority=2)
+@rule("transposed-to-convolution", "tf.Conv2DBackpropInput", priority=Tier.THIRD_CHOICE)
 def transposed_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     """Run a transposed convolution as a plain one that computes each phase of the stride in channels of its own."""
     _, kernel, x = node.inputs
     weights = kernel.constant()
     *window, channels, depth = weights.shape
-    if is_channels_first(node) or _is_dilated(node) or size_of(node.output, 3) != channels:
+    if is_channels_first(node) or dilations(node) or size_of(node.output, 3) != channels:
         return None
     down, across = strides = node["strides"][1:3]
     spans = [-(-size // stride) for size, stride in zip(window, strides)]
@@ -152,7 +117,7 @@ def transposed_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     return take(b, take(b, result, 1, kept[1]), 2, kept[2])
 
 
-@rule("volume-by-planes", "tf.Conv3D", priority=1)
+@rule("volume-by-planes", "tf.Conv3D", priority=Tier.SECOND_CHOICE)
 def convolution_by_planes(node: Node, b: RuleBuilder) -> Value | None:
     """Run a 3-D convolution or pool by 2-D ones."""
     if is_channels_first(node):

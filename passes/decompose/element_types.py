@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from surgery.ir import INTEGERS, Node, Value
-from surgery.rewrite import Note, RuleBuilder, rule
+from typing import Literal
 
-from .native import has
+from surgery.ext import INTEGERS, Node, RuleBuilder, Value, rule
+
+from ..order import Tier
 
 # Ops that give the same result on a wider type, whatever the values are.
 _ORDERING = frozenset({
@@ -24,14 +25,14 @@ _SHORT = ("int8", "uint8", "int16", "uint16")
 NARROWER = {"int64": "int32", "float64": "float32", "float16": "float32", "bfloat16": "float32"}
 
 
-def note_conversion(dtype: str, substitute: str) -> Note | None:
+def note_conversion(dtype: str, substitute: str) -> tuple[Literal["inexact", "assumed"], str] | None:
     """What to tell the user when data of one type is computed in another; None if that is exact."""
     if dtype in _SHORT or dtype == "bool":
         return None
     if dtype not in INTEGERS:
-        return Note("inexact", f"{dtype} is computed as {substitute} inside the model, so rounding differs")
+        return "inexact", f"{dtype} is computed as {substitute} inside the model, so rounding differs"
     limit = "2,147,483,647" if substitute == "int32" else "16,777,216"
-    return Note("assumed", f"{dtype} values are computed as {substitute}, so they must not exceed {limit} in magnitude")
+    return "assumed", f"{dtype} values are computed as {substitute}, so they must not exceed {limit} in magnitude"
 
 
 def with_dtype(attrs: dict[str, object], dtype: str, substitute: str) -> dict[str, object]:
@@ -63,48 +64,48 @@ def _keeps_values(node: Node) -> bool:
     return node.op in _ORDERING or (node.spec is not None and node.spec.moves_data)
 
 
-@rule("change-element-type", "tf.*", priority=-1)
+@rule("change-element-type", "tf.*", priority=Tier.PREPARATION)
 def move_as_floats(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Run an op on an element type that the target's kernel has, between casts."""
     dtype = _data_type(node)
     if dtype not in (*_SHORT, "bool", "int32") or not _keeps_values(node) or node.op == "tf.SelectV2":
         return None
     # Large int32 values do not survive, so the exact rules come first wherever they have the reshapes that they need.
-    if dtype == "int32" and (b.target.format != "tflite" or _takes_reshape(b, node.data_inputs()[0])):
+    if dtype == "int32" and (b.target.dialect != "tfl" or _takes_reshape(b, node.data_inputs()[0])):
         return None
-    return _computed_as(node, b, "float32") if has(b, node.op) else None
+    return _computed_as(node, b, "float32") if b.has(node.op) else None
 
 
 def _takes_reshape(b: RuleBuilder, x: Value) -> bool:
     return b.target.objection(Node("tfl.RESHAPE", [x, b.const([-1])], [x.type.with_shape([x.type.size])])) is None
 
 
-@rule("change-element-type", "tf.*", priority=6)
+@rule("change-element-type", "tf.*", priority=Tier.COSTLY)
 def compute_in_32_bits(node: Node, b: RuleBuilder) -> list[Value] | None:
     dtype = _data_type(node)
-    if dtype is None or not has(b, "tf.Cast"):
+    if dtype is None or not b.has("tf.Cast"):
         return None
     if dtype in _SHORT and (_keeps_values(node) or node.op in _WHOLE or node.op in ("tf.Pow", "tf.Mean")):
         return _computed_as(node, b, "int32")
     return _computed_as(node, b, NARROWER[dtype]) if dtype in NARROWER else None
 
 
-@rule("change-element-type", "tf.*", priority=7)
+@rule("change-element-type", "tf.*", priority=Tier.COSTLIER)
 def compute_in_float(node: Node, b: RuleBuilder) -> list[Value] | None:
     dtype = _data_type(node)
     is_exact = (dtype in (*_SHORT, "int32", "bool") and _keeps_values(node)) or (dtype == "int32" and node.op in _WHOLE)
-    if not is_exact or not has(b, "tf.Cast") or (node.op in _ROUNDED_IF_SPELT_OUT and not has(b, node.op)):
+    if not is_exact or not b.has("tf.Cast") or (node.op in _ROUNDED_IF_SPELT_OUT and not b.has(node.op)):
         return None
     return _computed_as(node, b, "float32")
 
 
-@rule("int32-indices", "tf.*", quantized=True, priority=-5)
+@rule("int32-indices", "tf.*", quantized=True, priority=Tier.OTHER_OPERANDS)
 def int32_indices(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Give an op its axes, sizes and indices as int32."""
     spec = node.spec
     roles = spec.roles(len(node.inputs)) if spec else []
     wide = [role.index and value.dtype in INTEGERS - {"int32"} for value, role in zip(node.inputs, roles)]
-    if not any(wide) or (node.op == "tf.ReverseSequence" and b.target.format == "pb"):
+    if not any(wide) or (node.op == "tf.ReverseSequence" and b.target.dialect == "tf"):
         return None
 
     def narrowed(value: Value) -> Value:
@@ -120,7 +121,16 @@ def int32_indices(node: Node, b: RuleBuilder) -> list[Value] | None:
     )
 
 
-@rule("int32-indices", "tf.ArgMax", "tf.ArgMin", "tf.Shape", "tf.Size", "tf.TopKV2", quantized=True, priority=-4)
+@rule(
+    "int32-indices",
+    "tf.ArgMax",
+    "tf.ArgMin",
+    "tf.Shape",
+    "tf.Size",
+    "tf.TopKV2",
+    quantized=True,
+    priority=Tier.OTHER_RESULTS,
+)
 def int32_results(node: Node, b: RuleBuilder) -> list[Value] | None:
     *data, positions = node.outputs
     if positions.dtype == "int32":
@@ -130,7 +140,7 @@ def int32_results(node: Node, b: RuleBuilder) -> list[Value] | None:
     return [*data, b.cast(narrow, positions.dtype)]
 
 
-@rule("cast-in-steps", "tf.Cast", priority=1)
+@rule("cast-in-steps", "tf.Cast", priority=Tier.SECOND_CHOICE)
 def cast_through_int32(node: Node, b: RuleBuilder) -> Value | None:
     """Cast by way of a type that holds every value."""
     (x,), dtype = node.inputs, node.output.dtype
@@ -140,7 +150,7 @@ def cast_through_int32(node: Node, b: RuleBuilder) -> Value | None:
     return b.cast(b.cast(x, "int32"), dtype) if is_exact and "int32" not in (x.dtype, dtype) else None
 
 
-@rule("cast-in-steps", "tf.Cast", priority=1)
+@rule("cast-in-steps", "tf.Cast", priority=Tier.SECOND_CHOICE)
 def cast_through_float(node: Node, b: RuleBuilder) -> Value | None:
     (x,), dtype = node.inputs, node.output.dtype
     is_exact = x.dtype in (*_SHORT, "bool", "float16", "bfloat16")

@@ -7,10 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import CONST, INPUT, NONE, Graph, Model, Node, Value
-from surgery.rewrite import Context, Legalizer, Phase, RuleBuilder, Runs, graph_pass, replace
+from surgery.ext import (
+    CONST,
+    INPUT,
+    Context,
+    Decline,
+    Graph,
+    Legalizer,
+    Model,
+    Node,
+    Phase,
+    RuleBuilder,
+    Runs,
+    Value,
+    graph_pass,
+    replace,
+)
 
+from ..order import Finish
 from ..simplify.duplicates import merge_duplicates
 from .views import concat, reshape, shape_of
 
@@ -23,7 +37,7 @@ _REDUCTIONS = ("MEAN", "SUM", "REDUCE_PROD", "REDUCE_MAX", "REDUCE_MIN", "REDUCE
 _ROUNDS = 3
 
 
-@graph_pass("simplify", Phase.FINISH, runs=Runs.CLEANUP, priority=-20)
+@graph_pass("simplify", Phase.FINISH, runs=Runs.CLEANUP, priority=Finish.TIDYING)
 def tidy(model: Model, context: Context) -> None:
     for graph in model.all_graphs():
         _merge_reshapes(graph, context)
@@ -64,7 +78,7 @@ def _cancel_casts(graph: Graph, context: Context) -> None:
                 whole.update(node.outputs)
 
 
-@graph_pass("scalars-to-vectors", Phase.FINISH, priority=-10)
+@graph_pass("scalars-to-vectors", Phase.FINISH, priority=Finish.FUSION_AND_SCALARS)
 def scalars_to_vectors(model: Model, context: Context) -> None:
     """Give rank-0 constants and results the shape [1], for targets that take no scalars."""
     if context.target.scalars:
@@ -80,7 +94,7 @@ def scalars_to_vectors(model: Model, context: Context) -> None:
 
 
 def _promote(node: Node, context: Context) -> bool:
-    if node.op in (CONST, INPUT, NONE) or all(value.rank != 0 for value in (*node.inputs, *node.outputs)):
+    if not node.inputs or all(value.rank != 0 for value in (*node.inputs, *node.outputs)):
         return False
     policy = _POLICIES.get(node.op.removeprefix("tfl."))
     if policy is None and node.spec is not None and node.spec.elementwise:

@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from surgery.ir import Array
+from surgery.ext import Array, Term, formula
 
-from .native import has
-from .terms import FLOAT32, SMALLEST, Term, formula, interpolate
+from ..order import Tier
+from .terms import FLOAT32, SMALLEST, interpolate
 
 # erf(x) = tanh(x * P(x * x)) to a relative 1e-7 (a weighted minimax fit). P keeps rising, so x needs no clamp.
 _ERF = (1.12837927, 0.102769055, -1.91826965e-4, -6.19789522e-4, 8.76398445e-5, -5.66902351e-6, 1.41893432e-7)
@@ -47,17 +47,17 @@ def erfc_to_erf(x: Term) -> Term:
 @formula("exp-to-sigmoid", "tf.Exp", FLOAT32, needs=["tf.Sigmoid"])
 def exp_to_sigmoid(x: Term) -> Term | None:
     """Compute exp(x) as sigmoid(x) / sigmoid(-x)."""
-    return None if has(x.b, "tf.Exp") else x.op("Sigmoid") / (-x).op("Sigmoid")
+    return None if x.b.has("tf.Exp") else x.op("Sigmoid") / (-x).op("Sigmoid")
 
 
 def _log_slope(u: Array) -> Array:
     return np.log1p(u) / u
 
 
-@formula("log-by-scaling", "tf.Log", FLOAT32, priority=2)
+@formula("log-by-scaling", "tf.Log", FLOAT32, priority=Tier.THIRD_CHOICE)
 def log_by_scaling(x: Term) -> Term | None:
     """Compute a logarithm by scaling with powers of two into a range where a polynomial is accurate."""
-    if has(x.b, "tf.Log"):
+    if x.b.has("tf.Log"):
         return None
     x.b.note("warning", "a logarithm is spelt out in some 100 ops, and is finite where it should be infinite or NaN")
     # Two lifts leave x above 2 ** -0.5, and each later step halves the range of its exponent.
@@ -160,10 +160,10 @@ def _sine_slope(square: Array) -> Array:
     return np.sinc(np.sqrt(square) / np.pi)
 
 
-@formula("trigonometry-by-polynomial", "tf.Sin", FLOAT32, priority=1)
+@formula("trigonometry-by-polynomial", "tf.Sin", FLOAT32, priority=Tier.SECOND_CHOICE)
 def sin_by_polynomial(x: Term) -> Term | None:
     """Compute a sine or an arc tangent by a polynomial, after reducing the range."""
-    if has(x.b, "tf.Sin"):
+    if x.b.has("tf.Sin"):
         return None
     x.b.note("warning", "sines and cosines are spelt out, and lose accuracy for angles beyond 50,000")
     turns = (x * (0.5 / math.pi) + 0.5).op("Floor")
@@ -176,7 +176,7 @@ def _arc_slope(square: Array) -> Array:
     return np.arctan(np.sqrt(square)) / np.sqrt(square)
 
 
-@formula("trigonometry-by-polynomial", "tf.Atan2", FLOAT32, priority=6)
+@formula("trigonometry-by-polynomial", "tf.Atan2", FLOAT32, priority=Tier.COSTLY)
 def atan2_by_polynomial(y: Term, x: Term) -> Term:
     rise, run = abs(y), abs(x)
     slope = rise.op("Minimum", run) / rise.op("Maximum", run).op("Maximum", SMALLEST)

@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Array, Node, Quant, Shape, Type, Value
-from surgery.ops.sizes import product, with_size
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Array, Decline, Node, Quant, RuleBuilder, Shape, Term, Type, Value, product, rule
 
-from .native import has
+from ..order import Tier
 from .slicing import SLICERS
-from .terms import Term
 from .views import (
     SMALL_TABLE_BYTES,
     along,
@@ -30,6 +26,7 @@ from .views import (
     spread,
     take,
     warn_finite_only,
+    with_size,
 )
 
 _FEW_SLICES = 8
@@ -84,7 +81,7 @@ def flatten_batches(node: Node, b: RuleBuilder) -> Value | None:
 @rule("merge-axes", "tf.GatherV2", quantized=True)
 def gather_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
     x, indices, _ = node.inputs
-    if not _is_plain(node) or x.static_rank() <= 4 or not has(b, "tf.GatherV2"):
+    if not _is_plain(node) or x.static_rank() <= 4 or not b.has("tf.GatherV2"):
         return None
     return along(b, x, _axis(node), gather, indices)
 
@@ -105,9 +102,9 @@ def _runs(table: Array, strided: bool) -> list[range]:
 def _as_slices(node: Node, b: RuleBuilder, most: int) -> Value | None:
     """Slices, joined. A periodic table, such as an upsampling's, is sliced phase by phase and interleaved."""
     table = _table(node)
-    if table is None or not has(b, *SLICERS):
+    if table is None or not b.has(*SLICERS):
         return None
-    x, axis, strided = node.inputs[0], _axis(node), has(b, "tf.StridedSlice")
+    x, axis, strided = node.inputs[0], _axis(node), b.has("tf.StridedSlice")
     periods = [period for period in range(1, _LONGEST_PERIOD + 1) if table.size % period == 0]
     plans = [[_runs(table[phase::period], strided) for phase in range(period)] for period in periods]
     plan = min(plans, key=lambda phases: sum(map(len, phases)) + len(phases))
@@ -130,7 +127,7 @@ def gather_to_few_slices(node: Node, b: RuleBuilder) -> Value | None:
 
 def _as_lookup(node: Node, b: RuleBuilder, most_bytes: float) -> Value | None:
     x, indices, _ = node.inputs
-    if not _is_plain(node) or not has(b, "tfl.EMBEDDING_LOOKUP", "tf.GatherV2"):
+    if not _is_plain(node) or not b.has("tfl.EMBEDDING_LOOKUP", "tf.GatherV2"):
         return None
     axis, table = _axis(node), _table(node)
     outer, length, inner = around(shape_of(x), axis)
@@ -147,7 +144,7 @@ def _as_lookup(node: Node, b: RuleBuilder, most_bytes: float) -> Value | None:
         ids = (Term(b, b.cast(indices, "int32")) + starts).value
         indices = reshape(b, ids, [product(shape_of(ids))])
     matrix = reshape(b, x, (outer * length, inner))
-    if has(b, "tfl.EMBEDDING_LOOKUP") and x.dtype == "float32":
+    if b.has("tfl.EMBEDDING_LOOKUP") and x.dtype == "float32":
         looked_up = x.type.with_shape((*shape_of(indices), inner))
         (picked,) = b.emit("tfl.EMBEDDING_LOOKUP", b.cast(indices, "int32"), matrix, types=[looked_up])
     elif axis:
@@ -169,29 +166,24 @@ def gather_to_small_lookup(node: Node, b: RuleBuilder) -> Value | None:
     return _as_lookup(node, b, SMALL_TABLE_BYTES)
 
 
-@rule("gather-on-first-axis", "tf.GatherV2", quantized=True, priority=1)
+@rule("gather-on-first-axis", "tf.GatherV2", quantized=True, priority=Tier.SECOND_CHOICE)
 def gather_on_first_axis(node: Node, b: RuleBuilder) -> Value | None:
     """Move the gathered axis to the front, and back afterwards."""
     x, indices, _ = node.inputs
     axis = _axis(node)
-    if (
-        not _is_plain(node)
-        or not axis
-        or not has(b, "tf.Transpose")
-        or not has(b, "tf.GatherV2", "tfl.EMBEDDING_LOOKUP")
-    ):
+    if not _is_plain(node) or not axis or not b.has("tf.Transpose") or not b.has("tf.GatherV2", "tfl.EMBEDDING_LOOKUP"):
         return None
     return move_axis(b, gather(b, move_axis(b, x, axis, 0), 0, indices), 0, axis)
 
 
-@rule("gather-to-slices", "tf.GatherV2", quantized=True, priority=1)
+@rule("gather-to-slices", "tf.GatherV2", quantized=True, priority=Tier.SECOND_CHOICE)
 def gather_to_many_slices(node: Node, b: RuleBuilder) -> Value | None:
     return _as_slices(node, b, _MOST_SLICES)
 
 
 def _is_selectable(b: RuleBuilder, x: Value) -> bool:
     if x.type.quant:
-        return x.dtype in ("int8", "uint8") and not x.type.quant.per_channel and b.target.format == "tflite"
+        return x.dtype in ("int8", "uint8") and not x.type.quant.per_channel and b.target.dialect == "tfl"
     return x.dtype == "float32"
 
 
@@ -205,7 +197,7 @@ def _select_quantized(b: RuleBuilder, op: str, x: Value, ones: Array, shape: Sha
 
 def _as_product(node: Node, b: RuleBuilder, most_bytes: int) -> Value | None:
     x, table = node.inputs[0], _table(node)
-    if table is None or not _is_selectable(b, x) or not has(b, "tf.MatMul", "tf.Conv2D"):
+    if table is None or not _is_selectable(b, x) or not b.has("tf.MatMul", "tf.Conv2D"):
         return None
     outer, length, inner = around(shape_of(x), _axis(node))
     if length is None or inner is None or 4 * length * table.size * inner**2 > most_bytes:
@@ -220,21 +212,21 @@ def _as_product(node: Node, b: RuleBuilder, most_bytes: int) -> Value | None:
     return reshape(b, picked, shape_of(node.output))
 
 
-@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=2)
+@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=Tier.THIRD_CHOICE)
 def gather_to_small_product(node: Node, b: RuleBuilder) -> Value | None:
     """Gather by multiplying with a matrix or a kernel of zeros and ones."""
     return _as_product(node, b, SMALL_TABLE_BYTES)
 
 
-@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=2)
+@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=Tier.THIRD_CHOICE)
 def gather_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     x, table = node.inputs[0], _table(node)
-    if table is None or not _is_selectable(b, x) or not has(b, "tf.Conv2D", "tf.DepthwiseConv2dNative"):
+    if table is None or not _is_selectable(b, x) or not b.has("tf.Conv2D", "tf.DepthwiseConv2dNative"):
         return None
     runs = _runs(table, strided=True)
     if len(runs) > _FEW_SLICES or any(run.step < 0 for run in runs):
         return None
-    if b.target.format != "tflite" and not has(b, "tf.Conv2D"):
+    if not b.has("tf.Conv2D", "tfl.DEPTHWISE_CONV_2D"):
         return None
     image = reshape(b, x, (*around(shape_of(x), _axis(node)), 1))
     return reshape(b, concat(b, [_convolved(b, image, run) for run in runs], 1), shape_of(node.output))
@@ -251,21 +243,21 @@ def _convolved(b: RuleBuilder, image: Value, run: range) -> Value:
         )
         return _select_quantized(b, "tfl.CONV_2D", image, kernel.reshape(1, -1, 1, 1), shape, **window)
     warn_finite_only(b, "slicing")
-    op = "tf.Conv2D" if has(b, "tf.Conv2D") else "tf.DepthwiseConv2dNative"
+    op = "tf.Conv2D" if b.has("tf.Conv2D") else "tf.DepthwiseConv2dNative"
     return b.op(op, image, kernel.reshape(-1, 1, 1, 1), strides=[1, run.step, 1, 1], padding="VALID")
 
 
-@rule("gather-to-lookup", "tf.GatherV2", quantized=True, priority=3)
+@rule("gather-to-lookup", "tf.GatherV2", quantized=True, priority=Tier.FOURTH_CHOICE)
 def gather_to_large_lookup(node: Node, b: RuleBuilder) -> Value | None:
     return None if _table(node) is None else _as_lookup(node, b, b.context.limits.folded_bytes)
 
 
-@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=3)
+@rule("gather-to-product", "tf.GatherV2", quantized=True, priority=Tier.FOURTH_CHOICE)
 def gather_to_large_product(node: Node, b: RuleBuilder) -> Value | None:
     return _as_product(node, b, _LARGEST_MATRIX_BYTES)
 
 
-@rule("gather-to-product", "tf.GatherV2", priority=6)
+@rule("gather-to-product", "tf.GatherV2", priority=Tier.COSTLY)
 def run_time_gather_to_product(node: Node, b: RuleBuilder) -> Value | None:
     x, indices, _ = node.inputs
     if not _is_plain(node) or indices.const is not None or x.dtype != "float32":

@@ -6,12 +6,10 @@ import math
 
 import numpy as np
 
-from surgery.ir import Node, Value
-from surgery.ops.sizes import product
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Node, RuleBuilder, Term, Value, product, rule
 
-from .native import has
-from .terms import NUMBERS, Term
+from ..order import Tier
+from .terms import NUMBERS
 from .views import (
     concat,
     element,
@@ -90,7 +88,7 @@ def distinct_scatter_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, gather(b, listed, 0, table), shape_of(node.output))
 
 
-@rule("scatter-to-product", "tf.ScatterNd", priority=1)
+@rule("scatter-to-product", "tf.ScatterNd", priority=Tier.SECOND_CHOICE)
 def scatter_to_product(node: Node, b: RuleBuilder) -> Value | None:
     """Scatter and add by multiplying with a matrix of zeros and ones."""
     indices, updates, sizes = node.inputs
@@ -151,12 +149,12 @@ def one_hot_by_comparing(node: Node, b: RuleBuilder) -> Value:
     return b.op("tf.SelectV2", column.op("Equal", b.cast(positions, wide.dtype)).value, on, off)
 
 
-@rule("one-hot-by-lookup", "tf.OneHot", priority=1)
+@rule("one-hot-by-lookup", "tf.OneHot", priority=Tier.SECOND_CHOICE)
 def one_hot_by_lookup(node: Node, b: RuleBuilder) -> Value | None:
     """Look up rows of an identity matrix."""
     indices, depth, on, off = node.inputs
     count = depth.constant().item()
-    if not has(b, "tf.GatherV2", "tfl.EMBEDDING_LOOKUP") or 4 * count**2 > b.context.limits.folded_bytes:
+    if not b.has("tf.GatherV2", "tfl.EMBEDDING_LOOKUP") or 4 * count**2 > b.context.limits.folded_bytes:
         return None
     b.note(
         "warning", "a one-hot is looked up in a table, so an index out of range is an error, not a row that is all off"

@@ -6,15 +6,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import FLOATS, Node, Value
-from surgery.ops.sizes import with_size
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import FLOATS, Decline, Node, RuleBuilder, Term, Value, rule
 
+from ..order import Tier
 from .broadcasting import broadcast_to
-from .native import has
-from .terms import NUMBERS, Term
-from .views import along, around, concat, gather, pad, reshape, shape_of, size_of, zero_like
+from .terms import NUMBERS
+from .views import along, around, concat, gather, pad, reshape, shape_of, size_of, with_size, zero_like
 
 _MOST_PARTS = 10  # TFLite Micro's limit
 
@@ -48,17 +45,17 @@ def concat_in_groups(node: Node, b: RuleBuilder) -> Value | None:
 @rule("merge-axes", "tf.ConcatV2", quantized=True)
 def concat_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
     parts, axis = _parts(node)
-    if node.output.static_rank() <= 4 or not has(b, "tf.ConcatV2"):
+    if node.output.static_rank() <= 4 or not b.has("tf.ConcatV2"):
         return None
     joined = concat(b, [reshape(b, part, around(shape_of(part), axis)) for part in parts], 1)
     return reshape(b, joined, shape_of(node.output))
 
 
-@rule("concat-to-sum", "tf.ConcatV2", priority=1)
+@rule("concat-to-sum", "tf.ConcatV2", priority=Tier.SECOND_CHOICE)
 def concat_to_sum(node: Node, b: RuleBuilder) -> Value | None:
     """Concatenate by padding each operand to the full size and adding them up."""
     parts, axis = _parts(node)
-    if has(b, "tf.ConcatV2") or node.output.dtype not in NUMBERS:
+    if b.has("tf.ConcatV2") or node.output.dtype not in NUMBERS:
         return None
     ends = list(accumulate(size_of(part, axis) for part in parts))
     margins = [(end - size_of(part, axis), ends[-1] - end) for part, end in zip(parts, ends)]
@@ -79,8 +76,8 @@ def exchange_pads(node: Node, b: RuleBuilder) -> Value | None:
     """Turn padding with zeros into padding with a value, or the reverse."""
     x, amounts = node.inputs[:2]
     if node.op == "tf.Pad":
-        op = "tfl.PADV2" if has(b, "tfl.PADV2") else "tf.PadV2"  # the hub's op would be lowered back to PAD
-        return b.op(op, x, amounts, zero_like(b, x)) if has(b, op) else None
+        op = "tfl.PADV2" if b.has("tfl.PADV2") else "tf.PadV2"  # the hub's op would be lowered back to PAD
+        return b.op(op, x, amounts, zero_like(b, x)) if b.has(op) else None
     filler = node.inputs[2].const
     return b.op("tf.Pad", x, amounts) if filler is not None and filler == zero_like(b, x).const else None
 
@@ -92,18 +89,18 @@ def _pad_axis(b: RuleBuilder, x: Value, axis: int, margin: tuple[int, int], fill
 @rule("merge-axes", "tf.Pad", "tf.PadV2", quantized=True)
 def pad_axis_by_axis(node: Node, b: RuleBuilder) -> Value | None:
     x, _, *filler = node.inputs
-    if x.static_rank() <= 4 or not has(b, node.op):
+    if x.static_rank() <= 4 or not b.has(node.op):
         return None
     for axis, margin in _margins(node).items():
         x = along(b, x, axis, _pad_axis, margin, filler[0] if filler else None)
     return x
 
 
-@rule("pad-to-concat", "tf.Pad", "tf.PadV2", quantized=True, priority=1)
+@rule("pad-to-concat", "tf.Pad", "tf.PadV2", quantized=True, priority=Tier.SECOND_CHOICE)
 def pad_to_concat(node: Node, b: RuleBuilder) -> Value | None:
     """Pad by concatenating blocks of the value."""
     x, filler = node.inputs[0], _filler(node, b)
-    if not has(b, "tf.ConcatV2"):
+    if not b.has("tf.ConcatV2"):
         return None
     for axis, margin in reversed(_margins(node).items()):
         before, after = (
@@ -113,7 +110,7 @@ def pad_to_concat(node: Node, b: RuleBuilder) -> Value | None:
     return x
 
 
-@rule("exchange-pads", "tf.PadV2", priority=2)
+@rule("exchange-pads", "tf.PadV2", priority=Tier.THIRD_CHOICE)
 def pad_then_add(node: Node, b: RuleBuilder) -> Value | None:
     x, filler = node.inputs[0], _filler(node, b).constant()
     if x.dtype not in NUMBERS:
@@ -124,11 +121,11 @@ def pad_then_add(node: Node, b: RuleBuilder) -> Value | None:
     return (Term(b, pad(b, x, margins)) + border).value
 
 
-@rule("pad-by-masking", "tf.Pad", priority=3)
+@rule("pad-by-masking", "tf.Pad", priority=Tier.FOURTH_CHOICE)
 def pad_by_masking(node: Node, b: RuleBuilder) -> Value | None:
     """Pad by repeating the edge, and multiplying the margins with zero."""
     x = node.inputs[0]
-    if x.dtype not in FLOATS or has(b, "tf.ConcatV2"):
+    if x.dtype not in FLOATS or b.has("tf.ConcatV2"):
         return None
     for axis, margin in _margins(node).items():
         size = size_of(x, axis)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.ir import FLOATS, INPUT, Builder, Node, Type, Value
-from surgery.ops.declare import expand
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import FLOATS, INPUT, Builder, Node, RuleBuilder, Term, Type, Value, expand, formula, rule
 
+from ..order import Tier
 from .broadcasting import broadcast_operands, broadcast_to
-from .native import has
 from .slicing import SLICERS
-from .terms import BOOL, NUMBERS, Term, finite, formula
+from .terms import BOOL, NUMBERS, finite
 from .views import SMALL_TABLE_BYTES, concat, gather, reshape, spread, warn_finite_only
 
 _MIRRORED = {
@@ -29,7 +27,7 @@ _LOOK_BACK = 8
 @rule("exchange-comparisons", *_MIRRORED)
 def mirror_comparison(node: Node, b: RuleBuilder) -> Value | None:
     """Express a comparison by the others."""
-    if has(b, node.op) or not has(b, _MIRRORED[node.op]):
+    if b.has(node.op) or not b.has(_MIRRORED[node.op]):
         return None
     return b.op(_MIRRORED[node.op], *reversed(node.inputs))
 
@@ -37,21 +35,21 @@ def mirror_comparison(node: Node, b: RuleBuilder) -> Value | None:
 @rule("exchange-comparisons", *_NEGATED)
 def negate_comparison(node: Node, b: RuleBuilder) -> Value | None:
     opposite = _NEGATED[node.op]
-    if has(b, node.op) or not has(b, opposite, _MIRRORED.get(opposite, opposite)):
+    if b.has(node.op) or not b.has(opposite, _MIRRORED.get(opposite, opposite)):
         return None
     if node.op in _MIRRORED and node.inputs[0].dtype in FLOATS:
         b.note("warning", "a comparison is replaced by the negation of its opposite, which differs for NaN")
     return b.op("tf.LogicalNot", b.op(opposite, *node.inputs))
 
 
-@formula("exchange-comparisons", "tf.Equal", NUMBERS, needs=list(_MIRRORED), priority=1)
+@formula("exchange-comparisons", "tf.Equal", NUMBERS, needs=list(_MIRRORED), priority=Tier.SECOND_CHOICE)
 def equal_by_order(x: Term, y: Term) -> Term | None:
-    return None if has(x.b, "tf.Equal") else x.op("LessEqual", y).op("LogicalAnd", x.op("GreaterEqual", y))
+    return None if x.b.has("tf.Equal") else x.op("LessEqual", y).op("LogicalAnd", x.op("GreaterEqual", y))
 
 
-@formula("exchange-comparisons", "tf.NotEqual", NUMBERS, needs=list(_MIRRORED), priority=1)
+@formula("exchange-comparisons", "tf.NotEqual", NUMBERS, needs=list(_MIRRORED), priority=Tier.SECOND_CHOICE)
 def not_equal_by_order(x: Term, y: Term) -> Term | None:
-    return None if has(x.b, "tf.NotEqual") else x.op("Equal", y).op("LogicalNot")
+    return None if x.b.has("tf.NotEqual") else x.op("Equal", y).op("LogicalNot")
 
 
 @formula("classify-by-comparing", "tf.IsNan", needs=["tf.NotEqual", "tf.Equal"])
@@ -132,10 +130,10 @@ def _compared(op: str, x: Term, y: Term | int) -> Term:
     return x.matches(y) if op == "tf.Equal" else 1 - _compared(_NEGATED[op], x, y)
 
 
-@rule("logic-to-arithmetic", *_CONNECTIVES, "tf.All", "tf.Any", priority=2)
+@rule("logic-to-arithmetic", *_CONNECTIVES, "tf.All", "tf.Any", priority=Tier.THIRD_CHOICE)
 def logic_to_arithmetic(node: Node, b: RuleBuilder) -> Value | None:
     """Compute with conditions as numbers that are 0 or 1."""
-    mask = _mask_from_operands(b, node.output, 0) if has(b, "tf.Greater", "tf.Less") else None
+    mask = _mask_from_operands(b, node.output, 0) if b.has("tf.Greater", "tf.Less") else None
     return None if mask is None else mask.op("Greater", 0.5).value
 
 
@@ -145,12 +143,12 @@ def cast_by_selecting(node: Node, b: RuleBuilder) -> Value | None:
     (x,), dtype = node.inputs, node.output.dtype
     if dtype == "bool" and x.dtype in NUMBERS:
         return Term(b, x).op("NotEqual", 0).value
-    if x.dtype != "bool" or dtype not in NUMBERS or not has(b, "tf.Select", "tf.SelectV2"):
+    if x.dtype != "bool" or dtype not in NUMBERS or not b.has("tf.Select", "tf.SelectV2"):
         return None
     return b.op("tf.SelectV2", x, b.const(1, dtype), b.const(0, dtype))
 
 
-@rule("logic-to-arithmetic", "tf.Cast", priority=2)
+@rule("logic-to-arithmetic", "tf.Cast", priority=Tier.THIRD_CHOICE)
 def cast_of_condition(node: Node, b: RuleBuilder) -> Value | None:
     (x,) = node.inputs
     return as_mask(b, x).cast(node.output.dtype).value if x.dtype == "bool" else None
@@ -167,9 +165,9 @@ def select_to_v2(node: Node, b: RuleBuilder) -> Value:
 
 @rule("exchange-selects", "tf.SelectV2", quantized=True)
 def select_to_v1(node: Node, b: RuleBuilder) -> Value | None:
-    if not has(b, "tf.Select"):
+    if not b.has("tf.Select"):
         return None
-    if not has(b, "tf.Shape"):
+    if not b.has("tf.Shape"):
         node.output.static_shape()
     condition, *sides = node.inputs
     if condition.const is None and condition.shape != node.output.shape and not _repeats_conditions(b):
@@ -184,13 +182,10 @@ def _repeats_conditions(b: RuleBuilder) -> bool:
     """Whether the target can tile bool data. Searching for another way to do so is long, and finds none."""
     scratch = Builder()
     flags = Node(INPUT, (), [Type("bool", (1,))]).output
-    return (
-        b.target.objection(scratch.op("tfl.TILE" if b.target.format == "tflite" else "tf.Tile", flags, [2]).node)
-        is None
-    )
+    return b.target.objection(scratch.op("tfl.TILE" if b.has("tfl.TILE") else "tf.Tile", flags, [2]).node) is None
 
 
-@rule("exchange-logic", "tf.SelectV2", priority=1)
+@rule("exchange-logic", "tf.SelectV2", priority=Tier.SECOND_CHOICE)
 def select_among_conditions(node: Node, b: RuleBuilder) -> Value | None:
     condition, x, y = (Term(b, value) for value in node.inputs)
     if x.dtype != "bool":
@@ -198,14 +193,14 @@ def select_among_conditions(node: Node, b: RuleBuilder) -> Value | None:
     return condition.op("LogicalAnd", x).op("LogicalOr", condition.op("LogicalNot").op("LogicalAnd", y)).value
 
 
-@rule("select-to-gather", "tf.SelectV2", quantized=True, priority=1)
+@rule("select-to-gather", "tf.SelectV2", quantized=True, priority=Tier.SECOND_CHOICE)
 def select_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     """Select by gathering each element from one operand or the other, which no infinity or NaN disturbs."""
     condition, x, y = node.inputs
     count = node.output.type.size
-    if count is None or 4 * count > SMALL_TABLE_BYTES or has(b, "tf.Select", "tf.SelectV2"):
+    if count is None or 4 * count > SMALL_TABLE_BYTES or b.has("tf.Select", "tf.SelectV2"):
         return None
-    if not has(b, "tf.GatherV2", "tfl.EMBEDDING_LOOKUP", *(SLICERS if condition.const is not None else ())):
+    if not b.has("tf.GatherV2", "tfl.EMBEDDING_LOOKUP", *(SLICERS if condition.const is not None else ())):
         return None  # the gather would itself become a product with zeros
     shape = node.output.static_shape()
     both = concat(b, [reshape(b, broadcast_to(b, side, shape), [count]) for side in (y, x)], 0)
@@ -213,7 +208,7 @@ def select_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, gather(b, both, 0, b.cast(reshape(b, source.value, [count]), "int32")), shape)
 
 
-@rule("logic-to-arithmetic", "tf.SelectV2", priority=2)
+@rule("logic-to-arithmetic", "tf.SelectV2", priority=Tier.THIRD_CHOICE)
 def select_to_arithmetic(node: Node, b: RuleBuilder) -> Value | None:
     condition, x, y = node.inputs
     if x.dtype not in NUMBERS:

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Node, Value
-from surgery.ops.sizes import product
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Decline, Node, RuleBuilder, Term, Value, product, rule
 
+from ..order import Tier
 from .broadcasting import broadcast_to
-from .native import has
-from .terms import Term
 from .views import concat, move_axis, reshape, rows, shape_of, size_of, squeeze, take
 
 _MOST_PRODUCTS = 256
@@ -26,10 +22,10 @@ def _flipped(b: RuleBuilder, x: Value, wanted: bool) -> Value:
     return move_axis(b, x, -1, -2) if wanted else x
 
 
-@rule("separate-transposes", "tf.MatMul", "tf.BatchMatMulV2", priority=1)
+@rule("separate-transposes", "tf.MatMul", "tf.BatchMatMulV2", priority=Tier.SECOND_CHOICE)
 def separate_transposes(node: Node, b: RuleBuilder) -> Value | None:
     """Transpose the operands of a matrix product beforehand."""
-    if not any(_flags(node)) or not has(b, node.op):
+    if not any(_flags(node)) or not b.has(node.op):
         return None
     return b.op(node.op, *[_flipped(b, x, flag) for x, flag in zip(node.inputs, _flags(node))])
 
@@ -54,29 +50,29 @@ def _stacks(node: Node, b: RuleBuilder) -> list[Value]:
 
 @rule("merge-axes", "tf.BatchMatMulV2")
 def one_batch_axis(node: Node, b: RuleBuilder) -> Value | None:
-    if not has(b, node.op) or not node.output.type.is_static:
+    if not b.has(node.op) or not node.output.type.is_static:
         return None
     return reshape(b, b.op(node.op, *_stacks(node, b), **node.attrs), shape_of(node.output))
 
 
-@rule("unbatch-matmul", "tf.BatchMatMulV2", priority=2)
+@rule("unbatch-matmul", "tf.BatchMatMulV2", priority=Tier.THIRD_CHOICE)
 def matrix_by_matrix(node: Node, b: RuleBuilder) -> Value | None:
     count = product(shape_of(node.output)[:-2])
     if count is None or count > _MOST_PRODUCTS:
         return None
     (x, y), (flip_x, flip_y) = _stacks(node, b), _flags(node)
     # FULLY_CONNECTED wants its second operand transposed: do that once, for the whole batch.
-    by_rows = b.target.format == "tflite"
+    by_rows = b.has("tfl.FULLY_CONNECTED")
     stacks = _flipped(b, x, flip_x), _flipped(b, y, flip_y != by_rows)
     pairs = [[squeeze(b, take(b, stack, 0, range(item, item + 1)), [0]) for stack in stacks] for item in range(count)]
     products = [b.op("tf.MatMul", *pair, transpose_b=by_rows) for pair in pairs]
     return reshape(b, concat(b, products, 0), shape_of(node.output))
 
 
-@rule("matmul-to-convolution", "tf.MatMul", priority=2)
+@rule("matmul-to-convolution", "tf.MatMul", priority=Tier.THIRD_CHOICE)
 def matmul_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     """Do a matrix product as a convolution with a 1x1 kernel."""
-    if has(b, "tf.MatMul") or not has(b, "tf.Conv2D"):
+    if b.has("tf.MatMul") or not b.has("tf.Conv2D"):
         return None
     x, y = (_flipped(b, value, flag) for value, flag in zip(node.inputs, _flags(node)))
     (count, depth), width = shape_of(x), size_of(y, 1)
@@ -84,7 +80,7 @@ def matmul_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, b.op("tf.Conv2D", image, kernel, strides=[1, 1, 1, 1], padding="VALID"), (count, width))
 
 
-@rule("matmul-to-sum", "tf.MatMul", "tf.BatchMatMulV2", priority=4)
+@rule("matmul-to-sum", "tf.MatMul", "tf.BatchMatMulV2", priority=Tier.FIFTH_CHOICE)
 def matmul_to_sum(node: Node, b: RuleBuilder) -> Value | None:
     """Do a matrix product by multiplying every pair of elements and summing."""
     x, y = (_flipped(b, value, flag) for value, flag in zip(node.inputs, _flags(node)))

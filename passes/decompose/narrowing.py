@@ -12,9 +12,9 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 
-from surgery.ir import CONST, INPUT, Model, Node, Value, numpy_dtype
-from surgery.rewrite import Context, Legalizer, Phase, graph_pass
+from surgery.ext import CONST, INPUT, Context, Legalizer, Model, Node, Phase, Value, graph_pass, numpy_dtype
 
+from ..order import Tier
 from .element_types import NARROWER, note_conversion, with_dtype
 
 _NAME = "change-element-type"
@@ -22,7 +22,7 @@ _NAME = "change-element-type"
 _FIXED = ("tf.Bitcast", "tfl.BITCAST", "tfl.DEQUANTIZE", "tf.LeftShift", "tf.RightShift", "tf.Invert")
 
 
-@graph_pass(_NAME, Phase.LEGALIZE)
+@graph_pass(_NAME, Phase.LEGALIZE, priority=Tier.FIRST_CHOICE)
 def narrow_types(model: Model, context: Context) -> None:
     legalizer = Legalizer(context)
     # Narrowing integers risks their range, so that is left to the rules, op by op, wherever the target has the casts.

@@ -6,14 +6,10 @@ from functools import reduce
 
 import numpy as np
 
-from surgery.ir import FLOATS, Array, Node, Value
-from surgery.ops.images import linear_sources, nearest_sources
-from surgery.ops.sizes import product
-from surgery.ops.windows import Window, is_channels_first
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import FLOATS, Array, Builder, Node, RuleBuilder, Term, Value, Window, is_channels_first, product, rule
 
-from .native import has
-from .terms import LARGEST, Term
+from ..order import Tier
+from .terms import LARGEST
 from .views import SMALL_TABLE_BYTES, gather, pad, reshape, rows, shape_of, size_of, take
 from .windows import taps, visited, windows_of
 
@@ -47,7 +43,7 @@ def global_pool_to_reduction(node: Node, b: RuleBuilder) -> Value | None:
     """Take a pool over the whole image as a mean or a maximum."""
     (x,), op = node.inputs, "tf.Max" if node.op == "tf.MaxPool" else "tf.Mean"
     is_global = node["padding"] == "VALID" and tuple(node["ksize"][1:3]) == shape_of(x)[1:3]
-    return b.op(op, x, [1, 2], keep_dims=True) if is_global and _is_spatial(node) and has(b, op) else None
+    return b.op(op, x, [1, 2], keep_dims=True) if is_global and _is_spatial(node) and b.has(op) else None
 
 
 @rule("pool-channels", "tf.MaxPool", quantized=True)
@@ -73,9 +69,9 @@ def _shares(x: Value, windows: tuple[Window, ...]) -> Array:
 @rule("pool-to-convolution", "tf.AvgPool")
 def average_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     """Take an average pool as a depthwise convolution with ones."""
-    if not _is_spatial(node) or node.is_quantized or not has(b, "tf.DepthwiseConv2dNative"):
+    if not _is_spatial(node) or node.is_quantized or not b.has("tf.DepthwiseConv2dNative"):
         return None
-    if b.target.format != "tflite" and node["strides"][1] != node["strides"][2]:
+    if not b.has("tfl.DEPTHWISE_CONV_2D") and node["strides"][1] != node["strides"][2]:
         return None  # TensorFlow's depthwise kernel has one stride
     (x,) = node.inputs
     ones = np.ones((*node["ksize"][1:3], size_of(x, 3), 1))
@@ -83,7 +79,7 @@ def average_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     return (sums * _shares(x, windows_of(node))).value
 
 
-@rule("window-by-slicing", "tf.MaxPool", "tf.AvgPool", priority=1)
+@rule("window-by-slicing", "tf.MaxPool", "tf.AvgPool", priority=Tier.SECOND_CHOICE)
 def pool_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
     (x,) = node.inputs
     if not _is_spatial(node) or x.dtype not in FLOATS:
@@ -142,30 +138,39 @@ def _resizings(node: Node) -> list[tuple[int, tuple[int, int, bool, bool]]]:
     return [(axis, (old, new, *flags)) for axis, old, new in sizes if old != new]
 
 
+def _sources(op: str, old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """Along one axis, the old position behind each new one. Resizing a row that counts up shows it."""
+    row = np.arange(old, dtype=np.float32).reshape(1, 1, old, 1)
+    resized = Builder(4 * new).op(op, row, [1, new], align_corners=align_corners, half_pixel_centers=half_pixel_centers)
+    return resized.constant().reshape(-1)
+
+
 @rule("plain-resize", "tf.ResizeNearestNeighbor", quantized=True)
 def plain_nearest_resize(node: Node, b: RuleBuilder) -> Value | None:
     """Drop the flags of a resize where they change nothing."""
     same = [
-        np.array_equal(nearest_sources(*how), nearest_sources(*how[:2], False, False)) for _, how in _resizings(node)
+        np.array_equal(_sources(node.op, *how), _sources(node.op, *how[:2], False, False))
+        for _, how in _resizings(node)
     ]
-    return b.op(node.op, *node.inputs) if all(same) and has(b, node.op) else None
+    return b.op(node.op, *node.inputs) if all(same) and b.has(node.op) else None
 
 
-@rule("resize-by-gather", "tf.ResizeNearestNeighbor", quantized=True, priority=1)
+@rule("resize-by-gather", "tf.ResizeNearestNeighbor", quantized=True, priority=Tier.SECOND_CHOICE)
 def nearest_by_gather(node: Node, b: RuleBuilder) -> Value:
     """Resize by gathering rows and columns, and blending them."""
     x = node.inputs[0]
     for axis, how in _resizings(node):
-        x = gather(b, x, axis, nearest_sources(*how))
+        x = gather(b, x, axis, _sources(node.op, *how).astype(np.int32))
     return x
 
 
-@rule("resize-by-gather", "tf.ResizeBilinear", priority=1)
+@rule("resize-by-gather", "tf.ResizeBilinear", priority=Tier.SECOND_CHOICE)
 def bilinear_by_gather(node: Node, b: RuleBuilder) -> Value:
     x = b.cast(node.inputs[0], "float32")
     for axis, how in _resizings(node):
-        lower, upper, weight = linear_sources(*how)
-        weight = weight.reshape([-1] + [1] * (3 - axis))
+        positions = _sources(node.op, *how)
+        lower, upper = np.floor(positions).astype(np.int32), np.ceil(positions).astype(np.int32)
+        weight = (positions - np.floor(positions)).reshape([-1] + [1] * (3 - axis))
         if not weight.any():
             x = gather(b, x, axis, lower)
         else:

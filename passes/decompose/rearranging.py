@@ -6,12 +6,9 @@ import math
 
 import numpy as np
 
-from surgery.ir import Node, Shape, Value
-from surgery.ops.sizes import exact_quotient, product
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Node, RuleBuilder, Shape, Term, Value, product, rule
 
-from .native import has
-from .terms import Term
+from ..order import Tier
 from .views import (
     SMALL_TABLE_BYTES,
     concat,
@@ -55,7 +52,7 @@ def merge_transposed_axes(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, moved, shape_of(node.output))
 
 
-@rule("transpose-in-steps", "tf.Transpose", quantized=True, priority=1)
+@rule("transpose-in-steps", "tf.Transpose", quantized=True, priority=Tier.SECOND_CHOICE)
 def transpose_in_steps(node: Node, b: RuleBuilder) -> Value | None:
     """Move one axis at a time, which takes a rank of at most 4."""
     x, (shape, order) = node.inputs[0], _essentials(node)
@@ -85,10 +82,10 @@ def _as_gather(node: Node, b: RuleBuilder, most_bytes: int) -> Value | None:
 
 @rule("move-by-gather", "tf.Transpose", quantized=True)
 def small_transpose_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    return None if has(b, "tf.Transpose") else _as_gather(node, b, SMALL_TABLE_BYTES)
+    return None if b.has("tf.Transpose") else _as_gather(node, b, SMALL_TABLE_BYTES)
 
 
-@rule("transpose-by-slices", "tf.Transpose", quantized=True, priority=2)
+@rule("transpose-by-slices", "tf.Transpose", quantized=True, priority=Tier.THIRD_CHOICE)
 def transpose_by_slices(node: Node, b: RuleBuilder) -> Value | None:
     """Swap two axes, one of them short, by slicing along it and joining the slices along the other."""
     shape, order = _essentials(node)
@@ -109,7 +106,7 @@ def transpose_by_slices(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, joined, shape_of(node.output))
 
 
-@rule("move-by-gather", "tf.Transpose", quantized=True, priority=3)
+@rule("move-by-gather", "tf.Transpose", quantized=True, priority=Tier.FOURTH_CHOICE)
 def large_transpose_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     return _as_gather(node, b, b.context.limits.folded_bytes)
 
@@ -149,13 +146,13 @@ def space_and_depth(node: Node, b: RuleBuilder) -> Value | None:
     batch, height, width, depth = shape_of(x)
     if node.op == "tf.SpaceToDepth":
         sizes = (
-            product([batch, exact_quotient(height, block)]),
+            product([batch, height and height // block]),
             block,
-            exact_quotient(width, block),
+            width and width // block,
             product([block, depth]),
         )
     else:
-        sizes = product([batch, height]), width, block, exact_quotient(depth, block)
+        sizes = product([batch, height]), width, block, depth and depth // block
     return reshape(b, b.transpose(reshape(b, x, sizes), [0, 2, 1, 3]), shape_of(node.output))
 
 
@@ -163,7 +160,7 @@ def space_and_depth(node: Node, b: RuleBuilder) -> Value | None:
 def space_and_batch_in_four_axes(node: Node, b: RuleBuilder) -> Value | None:
     """Give a move between space and batch the two spatial axes that the target wants."""
     x, block, margins = node.inputs[0], node["block_shape"], node.inputs[2].constant().tolist()
-    if x.static_rank() != 3 or len(block) != 1 or not has(b, node.op):
+    if x.static_rank() != 3 or len(block) != 1 or not b.has(node.op):
         return None
     moved = b.op(node.op, b.op("tf.ExpandDims", x, 2), [*block, 1], [*margins, [0, 0]])
     return b.op("tf.Squeeze", moved, squeeze_dims=[2])
@@ -181,7 +178,7 @@ def separate_crops(node: Node, b: RuleBuilder) -> Value | None:
     return x
 
 
-@rule("blocks-by-transposing", "tf.SpaceToBatchND", quantized=True, priority=1)
+@rule("blocks-by-transposing", "tf.SpaceToBatchND", quantized=True, priority=Tier.SECOND_CHOICE)
 def space_to_batch(node: Node, b: RuleBuilder) -> Value:
     x = pad(b, node.inputs[0], dict(enumerate(map(tuple, node["paddings"]), 1)))
     for axis, block in reversed(list(enumerate(node["block_shape"], 1))):
@@ -192,14 +189,14 @@ def space_to_batch(node: Node, b: RuleBuilder) -> Value:
     return x
 
 
-@rule("blocks-by-transposing", "tf.BatchToSpaceND", quantized=True, priority=1)
+@rule("blocks-by-transposing", "tf.BatchToSpaceND", quantized=True, priority=Tier.SECOND_CHOICE)
 def batch_to_space(node: Node, b: RuleBuilder) -> Value | None:
     x, _, crops = node.inputs
     if crops.constant().any():
         return None
     for axis, block in enumerate(node["block_shape"], 1):
         batch, *sizes = shape_of(x)
-        batch = exact_quotient(batch, block)
+        batch = batch and batch // block
         phases = reshape(b, x, (block, product([batch, *sizes[:axis]]), product(sizes[axis:])))
         sizes[axis - 1] = size_of(x, axis) * block
         x = reshape(b, move_axis(b, phases, 0, 1), (batch, *sizes))

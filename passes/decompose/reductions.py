@@ -7,13 +7,10 @@ from itertools import groupby
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import FLOATS, Node, Value
-from surgery.ops.sizes import normalize_axes, product
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import FLOATS, Decline, Node, RuleBuilder, Term, Value, normalize_axes, product, rule
 
-from .native import has
-from .terms import NUMBERS, SIGNED, Term
+from ..order import Tier
+from .terms import NUMBERS, SIGNED
 from .views import (
     around,
     concat,
@@ -65,7 +62,7 @@ def reduce_nothing(node: Node, b: RuleBuilder) -> Value | None:
 
 @rule("merge-axes", *_REDUCTIONS, quantized=True)
 def reduce_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
-    if not has(b, node.op) or (node.op == "tf.Mean" and node.output.dtype not in FLOATS):
+    if not b.has(node.op) or (node.op == "tf.Mean" and node.output.dtype not in FLOATS):
         return None  # a mean of whole means would be rounded twice
     return _run_by_run(node, b, lambda x: b.op(node.op, x, [1], keep_dims=True))
 
@@ -86,14 +83,14 @@ def _reduced_by(op: str, node: Node, x: Term) -> Term:
 def sum_to_mean(node: Node, b: RuleBuilder) -> Value | None:
     """Express a reduction by a related one."""
     x = Term(b, node.inputs[0])
-    if x.dtype not in FLOATS or not has(b, "tf.Mean"):
+    if x.dtype not in FLOATS or not b.has("tf.Mean"):
         return None
     return (_reduced_by("tf.Mean", node, x) * _count(node, b)).value
 
 
 @rule("exchange-reductions", "tf.Mean")
 def mean_to_native_sum(node: Node, b: RuleBuilder) -> Value | None:
-    return _mean_as_sum(node, b) if has(b, "tf.Sum") else None
+    return _mean_as_sum(node, b) if b.has("tf.Sum") else None
 
 
 def _mean_as_sum(node: Node, b: RuleBuilder) -> Value | None:
@@ -106,17 +103,17 @@ def _mean_as_sum(node: Node, b: RuleBuilder) -> Value | None:
 def reduce_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
     x, opposite = Term(b, node.inputs[0]), _OPPOSITE[node.op]
     pools = ["tf.MaxPool"] if opposite == "tf.Max" else []
-    if has(b, node.op) or not has(b, opposite, *pools) or x.dtype not in (*SIGNED, "bool"):
+    if b.has(node.op) or not b.has(opposite, *pools) or x.dtype not in (*SIGNED, "bool"):
         return None
     flip = "LogicalNot" if x.dtype == "bool" else "Neg"
     return _reduced_by(opposite, node, x.op(flip)).op(flip).value
 
 
-@rule("reduce-to-pool", "tf.Mean", "tf.Max", quantized=True, priority=1)
+@rule("reduce-to-pool", "tf.Mean", "tf.Max", quantized=True, priority=Tier.SECOND_CHOICE)
 def reduce_to_pool(node: Node, b: RuleBuilder) -> Value | None:
     """Take a mean or a maximum by pooling."""
     x, op = node.inputs[0], "tf.AvgPool" if node.op == "tf.Mean" else "tf.MaxPool"
-    if not has(b, op) or (x.dtype not in FLOATS and not x.type.quant):
+    if not b.has(op) or (x.dtype not in FLOATS and not x.type.quant):
         return None
 
     def pooled(image: Value, axes: tuple[int, ...]) -> Value:
@@ -132,11 +129,11 @@ def reduce_to_pool(node: Node, b: RuleBuilder) -> Value | None:
     return _run_by_run(node, b, pool_middle)
 
 
-@rule("sum-to-product", "tf.Sum", "tf.Mean", priority=2)
+@rule("sum-to-product", "tf.Sum", "tf.Mean", priority=Tier.THIRD_CHOICE)
 def sum_to_product(node: Node, b: RuleBuilder) -> Value | None:
     """Sum over the last axes by multiplying with a column of ones."""
     x, axes = node.inputs[0], _axes(node)
-    if not axes or x.dtype not in FLOATS or not has(b, "tf.MatMul"):
+    if not axes or x.dtype not in FLOATS or not b.has("tf.MatMul"):
         return None
     outer, count, inner = around(shape_of(x), axes[0], axes[-1])
     if inner != 1 or count is None or len(axes) != axes[-1] - axes[0] + 1:
@@ -145,20 +142,20 @@ def sum_to_product(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, Term(b, reshape(b, x, (outer, count))).op("MatMul", column).value, shape_of(node.output))
 
 
-@rule("exchange-reductions", "tf.Sum", priority=2)
+@rule("exchange-reductions", "tf.Sum", priority=Tier.THIRD_CHOICE)
 def sum_to_pooled_mean(node: Node, b: RuleBuilder) -> Value | None:
     x = Term(b, node.inputs[0])
-    if x.dtype not in FLOATS or has(b, "tf.Mean") or not has(b, "tf.AvgPool"):
+    if x.dtype not in FLOATS or b.has("tf.Mean") or not b.has("tf.AvgPool"):
         return None
     return (_reduced_by("tf.Mean", node, x) * _count(node, b)).value
 
 
-@rule("exchange-reductions", "tf.Mean", priority=3)
+@rule("exchange-reductions", "tf.Mean", priority=Tier.FOURTH_CHOICE)
 def mean_to_any_sum(node: Node, b: RuleBuilder) -> Value | None:
-    return None if has(b, "tf.Sum") else _mean_as_sum(node, b)
+    return None if b.has("tf.Sum") else _mean_as_sum(node, b)
 
 
-@rule("reduce-by-halving", *_COMBINED_BY, quantized=True, priority=3)
+@rule("reduce-by-halving", *_COMBINED_BY, quantized=True, priority=Tier.FOURTH_CHOICE)
 def reduce_by_halving(node: Node, b: RuleBuilder) -> Value:
     """Reduce by combining the two halves of an axis until one element is left."""
 
@@ -176,7 +173,7 @@ def reduce_by_halving(node: Node, b: RuleBuilder) -> Value:
     return _run_by_run(node, b, halve)
 
 
-@rule("scan-by-doubling", "tf.Cumsum", "tf.Cumprod", priority=1)
+@rule("scan-by-doubling", "tf.Cumsum", "tf.Cumprod", priority=Tier.SECOND_CHOICE)
 def scan_by_doubling(node: Node, b: RuleBuilder) -> Value:
     """Take running sums or products by combining the data with itself, shifted by 1, 2, 4 and so on."""
     x, (axis,) = node.inputs[0], _axes(node)
@@ -199,7 +196,7 @@ def scan_by_doubling(node: Node, b: RuleBuilder) -> Value:
 def cumsum_on_rows(node: Node, b: RuleBuilder) -> Value | None:
     """Take a running sum along the rows of a matrix."""
     x, (axis,) = node.inputs[0], _axes(node)
-    if not has(b, "tf.Cumsum") or (x.rank, axis) == (2, 1):
+    if not b.has("tf.Cumsum") or (x.rank, axis) == (2, 1):
         return None
     summed = rows(b, move_axis(b, x, axis, -1), lambda matrix: b.op(node.op, matrix, 1, **node.attrs))
     return move_axis(b, summed, -1, axis)
@@ -208,7 +205,7 @@ def cumsum_on_rows(node: Node, b: RuleBuilder) -> Value | None:
 @rule("exchange-reductions", "tf.ArgMax", "tf.ArgMin")
 def position_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
     x, axis = node.inputs
-    if has(b, node.op) or not has(b, _OPPOSITE[node.op]) or x.dtype not in SIGNED:
+    if b.has(node.op) or not b.has(_OPPOSITE[node.op]) or x.dtype not in SIGNED:
         return None
     return b.op(_OPPOSITE[node.op], b.op("tf.Neg", x), axis, **node.attrs)
 
@@ -216,16 +213,16 @@ def position_to_opposite(node: Node, b: RuleBuilder) -> Value | None:
 @rule("merge-axes", "tf.ArgMax", "tf.ArgMin", quantized=True)
 def position_in_three_axes(node: Node, b: RuleBuilder) -> Value | None:
     x, (axis,) = node.inputs[0], _axes(node)
-    if x.static_rank() <= 4 or not has(b, node.op):
+    if x.static_rank() <= 4 or not b.has(node.op):
         return None
     return reshape(b, b.op(node.op, reshape(b, x, around(shape_of(x), axis)), 1, **node.attrs), shape_of(node.output))
 
 
-@rule("position-by-comparing", "tf.ArgMax", "tf.ArgMin", priority=1)
+@rule("position-by-comparing", "tf.ArgMax", "tf.ArgMin", priority=Tier.SECOND_CHOICE)
 def position_by_comparing(node: Node, b: RuleBuilder) -> Value | None:
     """Find the first element that equals the maximum or minimum."""
     x, (axis,) = Term(b, node.inputs[0]), _axes(node)
-    if x.dtype not in NUMBERS or has(b, node.op):
+    if x.dtype not in NUMBERS or b.has(node.op):
         return None
     length = size_of(x.value, axis)
     others = x.below(x.reduce("Max", axis)) if node.op == "tf.ArgMax" else x.exceeds(x.reduce("Min", axis))

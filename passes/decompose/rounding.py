@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import INTEGERS
+from surgery.ext import INTEGERS, Decline, Quirk, Term, formula
 
-from .native import has
-from .terms import FLOAT32, NUMBERS, SIGNED, Term, formula
+from ..order import Tier
+from .terms import FLOAT32, NUMBERS, SIGNED
 
 # From here on every float32 is whole, so adding it rounds.
 _FIRST_WHOLE = 2.0**23
@@ -27,7 +26,7 @@ def floor_to_ceil(x: Term) -> Term:
 
 @formula("exchange-rounding", "tf.Floor", FLOAT32)
 def floor_to_round(x: Term) -> Term | None:
-    if not has(x.b, "tf.Round") and x.b.target.format != "tflite":
+    if not x.b.has("tf.Round") and Quirk.MERGES_CONSTANTS in x.b.target.quirks:
         return None
     nearest = x.op("Round")
     return nearest - nearest.exceeds(x)
@@ -41,11 +40,11 @@ def round_to_floor(x: Term) -> Term:
     return floor + (x - floor + odd * 2.0**-24).exceeds(0.5)
 
 
-@formula("round-by-adding", "tf.Round", FLOAT32, priority=1)
+@formula("round-by-adding", "tf.Round", FLOAT32, priority=Tier.SECOND_CHOICE)
 def round_by_adding(x: Term) -> Term | None:
     """Round by adding a number so large that the fraction is lost, and taking it off again."""
-    if x.b.target.format != "tflite":
-        return None  # TensorFlow's optimizer would cancel the two constants
+    if Quirk.MERGES_CONSTANTS in x.b.target.quirks:
+        return None  # the runtime's optimizer would cancel the two constants
     shift = (x.exceeds(0) * 2 - 1) * abs(x).below(_FIRST_WHOLE) * _FIRST_WHOLE
     return x + shift - shift
 
@@ -53,7 +52,7 @@ def round_by_adding(x: Term) -> Term | None:
 def _quotient(x: Term, y: Term) -> Term:
     """x / y, for rounding: a product with a rounded reciprocal would fall just short of whole quotients."""
     is_power_of_two = y.const is not None and np.all(np.abs(np.frexp(y.const)[0]) == 0.5)
-    if not is_power_of_two and not has(x.b, "tf.RealDiv"):
+    if not is_power_of_two and not x.b.has("tf.RealDiv"):
         raise Decline(
             "the target cannot divide, and multiplying with the reciprocal would round some quotients wrongly"
         )

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Node, Value
-from surgery.ops.sizes import product
-from surgery.ops.slicing import strided_index
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import Decline, Node, RuleBuilder, Slicing, Term, Value, product, rule
 
-from .native import has
-from .terms import Term
+from ..order import Tier
 from .views import (
     along,
     element,
@@ -55,8 +51,8 @@ def exchange_splits(node: Node, b: RuleBuilder) -> list[Value] | None:
     if len(sizes) == 1:
         return [x]
     if node.op == "tf.Split":
-        return b.emit("tf.SplitV", x, sizes, axis, num_split=len(sizes)) if has(b, "tf.SplitV") else None
-    if len(set(sizes)) > 1 or not has(b, "tf.Split"):
+        return b.emit("tf.SplitV", x, sizes, axis, num_split=len(sizes)) if b.has("tf.SplitV") else None
+    if len(set(sizes)) > 1 or not b.has("tf.Split"):
         return None
     return b.emit("tf.Split", b.const(axis), x, num_split=len(sizes))
 
@@ -65,7 +61,7 @@ def exchange_splits(node: Node, b: RuleBuilder) -> list[Value] | None:
 def split_weights(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Instead of splitting a layer's channels, run one layer for each part of its weights."""
     x, axis, sizes = _split(node)
-    if has(b, *SLICERS) or axis != x.static_rank() - 1 or x.sole_user is not node:
+    if b.has(*SLICERS) or axis != x.static_rank() - 1 or x.sole_user is not node:
         return None
     ends = list(accumulate(sizes))
     parts = [_channels(b, x, slice(end - size, end), depth=3) for size, end in zip(sizes, ends)]
@@ -96,11 +92,16 @@ def _channels(b: RuleBuilder, x: Value, part: slice, depth: int) -> Value | None
     return None if None in operands else b.emit(node.op, *operands, types=[narrower], **node.attrs)[0]
 
 
-@rule("split-to-slices", "tf.Split", "tf.SplitV", quantized=True, priority=1)
+@rule("split-to-slices", "tf.Split", "tf.SplitV", quantized=True, priority=Tier.SECOND_CHOICE)
 def split_to_slices(node: Node, b: RuleBuilder) -> list[Value]:
     """Take each part of a split as a slice."""
     x, axis, sizes = _split(node)
     return [take(b, x, axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes))]
+
+
+def _index(node: Node) -> Sequence[slice | int | None]:
+    slicing = node.trait(Slicing)
+    return slicing.index if slicing else ()
 
 
 def _cuts(node: Node) -> dict[int, slice]:
@@ -110,7 +111,7 @@ def _cuts(node: Node) -> dict[int, slice]:
         bounds = zip(node["begin"], node["size"])
         cuts = [slice(start, None if length == -1 else start + length, 1) for start, length in bounds]
     else:
-        index = [entry for entry in strided_index(node) if entry is not None]
+        index = [entry for entry in _index(node) if entry is not None]
         cuts = [entry if isinstance(entry, slice) else slice(entry, entry + 1 or None, 1) for entry in index]
     partial = {}
     for axis, (cut, size) in enumerate(zip(cuts, shape)):
@@ -133,7 +134,7 @@ def _in_final_shape(node: Node, b: RuleBuilder, cut: Value) -> Value:
     """Drop and add the axes that a StridedSlice's masks ask for."""
     if node.op == "tf.Slice":
         return cut
-    index = strided_index(node)
+    index = _index(node)
     old_axes = [entry for entry in index if entry is not None]
     result = squeeze(b, cut, [axis for axis, entry in enumerate(old_axes) if not isinstance(entry, slice)])
     for axis, entry in enumerate([entry for entry in index if entry is None or isinstance(entry, slice)]):
@@ -155,14 +156,14 @@ def slice_to_reshape(node: Node, b: RuleBuilder) -> Value | None:
 @rule("exchange-slices", "tf.Slice", "tf.StridedSlice", quantized=True)
 def to_plain_strided_slice(node: Node, b: RuleBuilder) -> Value | None:
     """Turn a slice into the plainest kind that the target has."""
-    if not _is_constant(node) or not has(b, "tf.StridedSlice"):
+    if not _is_constant(node) or not b.has("tf.StridedSlice"):
         return None
     return _in_final_shape(node, b, strided_slice(b, node.inputs[0], _cuts(node)))
 
 
 @rule("exchange-slices", "tf.StridedSlice", quantized=True)
 def strided_slice_to_slice(node: Node, b: RuleBuilder) -> Value | None:
-    if not _is_constant(node) or not has(b, "tf.Slice"):
+    if not _is_constant(node) or not b.has("tf.Slice"):
         return None
     x, cuts = node.inputs[0], _cuts(node)
     if any(cut.step != 1 or min(cut.start or 0, cut.stop or 0) < 0 for cut in cuts.values()):
@@ -178,7 +179,7 @@ def strided_slice_to_slice(node: Node, b: RuleBuilder) -> Value | None:
 @rule("merge-axes", "tf.Slice", "tf.StridedSlice", quantized=True)
 def slice_axis_by_axis(node: Node, b: RuleBuilder) -> Value | None:
     x = node.inputs[0]
-    if not _is_constant(node) or x.static_rank() <= 3 or not has(b, "tf.Slice", "tf.StridedSlice"):
+    if not _is_constant(node) or x.static_rank() <= 3 or not b.has("tf.Slice", "tf.StridedSlice"):
         return None
     for axis, positions in _positions(node).items():
         x = along(b, x, axis, take, positions)
@@ -188,14 +189,14 @@ def slice_axis_by_axis(node: Node, b: RuleBuilder) -> Value | None:
 @rule("slice-to-split", "tf.Slice", "tf.StridedSlice", quantized=True)
 def slice_to_split(node: Node, b: RuleBuilder) -> Value | None:
     """Take a slice as one part of a split."""
-    if not _is_constant(node) or not has(b, "tf.Split", "tf.SplitV"):
+    if not _is_constant(node) or not b.has("tf.Split", "tf.SplitV"):
         return None
     x = node.inputs[0]
     for axis, positions in _positions(node).items():
         size, start, length = size_of(x, axis), positions.start, len(positions)
         if positions.step != 1 or not length:
             return None
-        if has(b, "tf.SplitV"):
+        if b.has("tf.SplitV"):
             sizes = [part for part in (start, length, size - start - length) if part]
             x = b.emit("tf.SplitV", x, sizes, axis, num_split=len(sizes))[start > 0]
         elif size % length or start % length or size // length > _MOST_UNUSED_PARTS:
@@ -205,7 +206,7 @@ def slice_to_split(node: Node, b: RuleBuilder) -> Value | None:
     return _in_final_shape(node, b, x)
 
 
-@rule("move-by-gather", "tf.Slice", "tf.StridedSlice", quantized=True, priority=1)
+@rule("move-by-gather", "tf.Slice", "tf.StridedSlice", quantized=True, priority=Tier.SECOND_CHOICE)
 def slice_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     if not _is_constant(node):
         return None
@@ -220,7 +221,7 @@ def _bound(b: RuleBuilder, vector: Value, position: int) -> Term:
     return Term(b, b.cast(reshape(b, element(b, vector, position), [1]), "int32"))
 
 
-@rule("move-by-gather", "tf.Slice", quantized=True, priority=1)
+@rule("move-by-gather", "tf.Slice", quantized=True, priority=Tier.SECOND_CHOICE)
 def run_time_slice_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     if _is_constant(node):
         return None
@@ -233,7 +234,7 @@ def run_time_slice_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     return x
 
 
-@rule("move-by-gather", "tf.StridedSlice", quantized=True, priority=1)
+@rule("move-by-gather", "tf.StridedSlice", quantized=True, priority=Tier.SECOND_CHOICE)
 def run_time_index_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     if _is_constant(node) or node["ellipsis_mask"] or node["new_axis_mask"]:
         return None
@@ -261,7 +262,7 @@ def to_reshape(node: Node, b: RuleBuilder) -> Value | None:
     x, shape = node.inputs[0], shape_of(node.output)
     if node.op == "tf.Reshape" and node.inputs[1].const is not None and x.shape != shape:
         return None
-    if shape.count(None) <= 1 or node.op == "tf.Reshape" or not has(b, "tf.Shape"):
+    if shape.count(None) <= 1 or node.op == "tf.Reshape" or not b.has("tf.Shape"):
         return reshape(b, x, shape)
     unknown = iter([axis for axis, size in enumerate(shape_of(x)) if size is None])
     sizes = [run_time_size(b, x, next(unknown)) if size is None else b.const(size) for size in shape]
@@ -272,7 +273,7 @@ def to_reshape(node: Node, b: RuleBuilder) -> Value | None:
 def reshape_to_squeeze(node: Node, b: RuleBuilder) -> Value | None:
     """Drop and add axes of size 1 by the ops that do just that."""
     x, shape = node.inputs[0], node.output.shape
-    if not (x.type.is_static and node.output.type.is_static) or has(b, "tf.Reshape"):
+    if not (x.type.is_static and node.output.type.is_static) or b.has("tf.Reshape"):
         return None
     old, new = list(shape_of(x)), list(shape or ())
     if [size for size in old if size != 1] != [size for size in new if size != 1]:

@@ -1,17 +1,13 @@
-"""Arithmetic on values with Python's operators, so that a rule reads as its formula."""
+"""Element types, their bounds, and polynomials for the formulas."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from surgery.ir import FLOATS, INTEGERS, Array, Node, Value, numpy_dtype
-from surgery.rewrite import Rule, RuleBuilder, rule
-
-from .native import has
+from surgery.ext import FLOATS, INTEGERS, Array, Term, numpy_dtype
 
 FLOAT32 = ("float32",)
 SIGNED = FLOATS | {"int8", "int16", "int32", "int64"}
@@ -19,108 +15,6 @@ NUMBERS = FLOATS | INTEGERS
 BOOL = ("bool",)
 LARGEST = float(np.finfo(np.float32).max)
 SMALLEST = float(np.finfo(np.float32).tiny)
-
-
-class Term:
-    """A value with its builder. Numbers and arrays that meet it take its element type."""
-
-    __array_ufunc__ = None  # so that `array * term` comes here
-
-    def __init__(self, b: RuleBuilder, value: Value) -> None:
-        self.b = b
-        self.value = value
-
-    @property
-    def dtype(self) -> str:
-        return self.value.dtype
-
-    @property
-    def const(self) -> Array | None:
-        return self.value.const
-
-    @property
-    def number(self) -> float | None:
-        """The value of a constant that has one element and so cannot change a result's shape much."""
-        const = self.const
-        return const.item() if const is not None and const.size == 1 else None
-
-    def lift(self, other: Any) -> Term:
-        if isinstance(other, Term):
-            return other
-        if not isinstance(other, Value):
-            other = self.b.const(np.asarray(other).astype(numpy_dtype(self.dtype), copy=False), self.dtype)
-        return Term(self.b, other)
-
-    def op(self, name: str, *others: Any, **attrs: Any) -> Term:
-        """The hub op `name` of this term and further data."""
-        operands = [self.lift(other).value for other in others]
-        return Term(self.b, self.b.op(f"tf.{name}", self.value, *operands, **attrs))
-
-    def reduce(self, name: str, axis: int, keep_dims: bool = True) -> Term:
-        axes = [axis % self.value.static_rank()]
-        return Term(self.b, self.b.op(f"tf.{name}", self.value, axes, keep_dims=keep_dims))
-
-    def cast(self, dtype: str) -> Term:
-        return Term(self.b, self.b.cast(self.value, dtype))
-
-    def clip(self, low: Any, high: Any) -> Term:
-        return self.op("Maximum", low).op("Minimum", high)
-
-    def exceeds(self, other: Any) -> Term:
-        """1 where this term is greater than `other` and 0 elsewhere, in this term's type."""
-        if has(self.b, "tf.Greater", "tf.Less") and has(self.b, "tf.Cast", "tf.Select", "tf.SelectV2"):
-            return self.op("Greater", other).cast(self.dtype)
-        if self.dtype in INTEGERS:
-            return (self - other).clip(0, 1)
-        # Two saturating steps take even the least positive difference to 6, and 6 * (1/6) rounds to 1.
-        return (((self - other) * 2.0**127).op("Relu6") * 2.0**25).op("Relu6") * (1 / 6)
-
-    def below(self, other: Any) -> Term:
-        return self.lift(other).exceeds(self)
-
-    def matches(self, other: Any) -> Term:
-        """1 where this term equals `other` and 0 elsewhere."""
-        if has(self.b, "tf.Equal"):
-            return self.op("Equal", other).cast(self.dtype)
-        return 1 - abs(self - other).exceeds(0)
-
-    def polynomial(self, coefficients: Sequence[float]) -> Term:
-        """The polynomial with these coefficients, the constant one first."""
-        result = self * coefficients[-1] + coefficients[-2]
-        for coefficient in reversed(coefficients[:-2]):
-            result = result * self + coefficient
-        return result
-
-    def __add__(self, other: Any) -> Term:
-        return self if _is(other, 0) else self.op("Add", other)
-
-    def __sub__(self, other: Any) -> Term:
-        return self.op("Sub", other) if isinstance(other, Term | Value) else self + -other
-
-    def __rsub__(self, other: Any) -> Term:
-        return self.lift(other).op("Sub", self)
-
-    def __mul__(self, other: Any) -> Term:
-        return self if _is(other, 1) else self.op("Mul", other)
-
-    def __truediv__(self, other: Any) -> Term:
-        return self.op("RealDiv", other)
-
-    def __rtruediv__(self, other: Any) -> Term:
-        return self.lift(other) / self
-
-    def __neg__(self) -> Term:
-        return self.op("Neg")
-
-    def __abs__(self) -> Term:
-        return self.op("Abs")
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-
-def _is(operand: Any, number: int) -> bool:
-    return isinstance(operand, int | float) and operand == number
 
 
 def least(dtype: str) -> float:
@@ -134,30 +28,6 @@ def finite(x: Term) -> Term:
         return x
     x.b.note("warning", "an infinite constant is replaced by the largest float32")
     return x.lift(np.clip(x.const, -LARGEST, LARGEST))
-
-
-Formula = Callable[..., Term | None]
-
-
-def formula(
-    name: str, op: str, dtypes: Collection[str] = FLOATS, *, needs: Sequence[str] = (), priority: int = 0
-) -> Callable[[Formula], Rule]:
-    """Make a rule of a function of an op's operands, as terms.
-
-    It applies if the first operand is of one of `dtypes`, and the target has one of the ops that it `needs`.
-    """
-
-    def make(function: Formula) -> Rule:
-        @functools.wraps(function)
-        def apply(node: Node, b: RuleBuilder) -> Value | None:
-            if node.inputs[0].dtype not in dtypes or (needs and not has(b, *needs)):
-                return None
-            result = function(*[Term(b, value) for value in node.inputs])
-            return None if result is None else result.value
-
-        return rule(name, op, priority=priority)(apply)
-
-    return make
 
 
 @functools.cache

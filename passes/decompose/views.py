@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Array, Shape, Value, numpy_dtype
-from surgery.ops.sizes import Size, product, with_size
-from surgery.rewrite import RuleBuilder
+from surgery.ext import Array, Decline, Reason, RuleBuilder, Shape, Value, numpy_dtype, product
 
 # What a rule may add to the file in index tables or selection matrices before a cheaper form is looked for.
 SMALL_TABLE_BYTES = 1 << 14
@@ -28,7 +25,7 @@ def size_of(x: Value, axis: int) -> int:
     return x.static_shape()[axis] if size is None else size
 
 
-def reshape(b: RuleBuilder, x: Value, shape: Sequence[Size], batch_of: Value | None = None) -> Value:
+def reshape(b: RuleBuilder, x: Value, shape: Sequence[int | None], batch_of: Value | None = None) -> Value:
     """`x` in a shape of which one size may be unknown, and the first too if it is that of `batch_of`."""
     unknown = list(shape).count(None)
     if unknown == 2 and shape[0] is None and batch_of is not None:
@@ -37,8 +34,13 @@ def reshape(b: RuleBuilder, x: Value, shape: Sequence[Size], batch_of: Value | N
     if x.shape == tuple(shape) and unknown <= 1:
         return x
     if unknown > 1:
-        raise Decline(f"more than one size of '{x.label}' is unknown ({x.type}); give input sizes with --shape")
+        raise Decline(Reason.unsized(f"more than one size of '{x.label}' is unknown ({x.type})"))
     return b.op("tf.Reshape", x, [-1 if size is None else size for size in shape])
+
+
+def with_size(shape: Shape, axis: int, *sizes: int | None) -> Shape:
+    """`shape` with one axis replaced by any number of `sizes`."""
+    return (*shape[:axis], *sizes, *shape[axis:][1:])
 
 
 def around(shape: Shape, first: int, last: int | None = None) -> Shape:

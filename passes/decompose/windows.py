@@ -7,24 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from surgery.ir import Node, Value
-from surgery.ops.sizes import product
-from surgery.ops.windows import Window, is_channels_first, spatial_windows
-from surgery.rewrite import RuleBuilder, rule
+from surgery.ext import (
+    Decline,
+    Layer,
+    Node,
+    RuleBuilder,
+    Sliding,
+    Value,
+    Window,
+    is_channels_first,
+    ops_with,
+    product,
+    rule,
+    shape_of_rank,
+)
 
-from .native import has
+from ..order import Tier
 from .terms import least
 from .views import concat, gather, pad, reshape, shape_of, size_of, strided_slice, take
 
 CONVOLUTIONS = ("tf.Conv2D", "tf.DepthwiseConv2dNative")
 _FEW_TAPS = 9
+_PER_AXIS = ("strides", "ksize", "dilations")
 
 
 def windows_of(node: Node) -> tuple[Window, ...]:
-    """The window along each spatial axis of a channels-last layer."""
-    if "ksize" in node.attrs or "ksizes" in node.attrs:
-        return spatial_windows(node, (node.get("ksize") or node["ksizes"])[1:-1])
-    return spatial_windows(node, node.inputs[1].static_shape()[: len(node["strides"]) - 2])
+    """The window along each spatial axis."""
+    sliding = node.trait(Sliding)
+    return sliding.windows if sliding else ()
 
 
 def padded(b: RuleBuilder, x: Value, windows: Sequence[Window], value: Any = None) -> Value:
@@ -52,20 +62,30 @@ def taps(b: RuleBuilder, x: Value, windows: Sequence[Window], value: Any = None)
 
 
 @rule(
-    "channels-last", *CONVOLUTIONS, "tf.Conv3D", "tf.Conv2DBackpropInput", "tf.MaxPool", "tf.AvgPool", "tf.MaxPool3D",
-    "tf.AvgPool3D", "tf.SpaceToDepth", "tf.DepthToSpace", quantized=True, priority=-1,
-)  # fmt: skip
+    "channels-last",
+    *ops_with(Sliding, "tf"),
+    "tf.SpaceToDepth",
+    "tf.DepthToSpace",
+    quantized=True,
+    priority=Tier.PREPARATION,
+)
 def to_channels_last(node: Node, b: RuleBuilder) -> Value | None:
     """Run an NCHW layer as NHWC, between two transposes."""
     if not is_channels_first(node):
         return None
-    from surgery.dialects.tflite.lower_layers import channels_last
-
-    def build(twin: Node) -> Value:
-        layout = "NHWC" if len(node["data_format"]) == 4 else "NDHWC"
-        return b.like(twin, twin.op, *twin.inputs, **{**twin.attrs, "data_format": layout})[0]
-
-    return channels_last(node, b, build, image=2 * (node.op == "tf.Conv2DBackpropInput"))
+    if (layout := node["data_format"]) not in ("NCHW", "NCDHW"):
+        raise Decline(f"the layout {layout} has no equivalent")
+    order, layer = [0, *range(2, len(layout)), 1], node.trait(Layer)
+    operands, image = list(node.inputs), layer.data if layer else 0
+    operands[image] = b.op("tf.Transpose", operands[image], order)
+    if image and operands[0].shape == (len(order),):  # a transposed convolution is given its result's shape
+        operands[0] = b.op("tf.GatherV2", operands[0], order, 0)
+    attrs = {name: [node[name][axis] for axis in order] for name in _PER_AXIS if name in node.attrs}
+    if margins := node.get("explicit_paddings"):
+        attrs["explicit_paddings"] = [margins[2 * axis + end] for axis in order for end in (0, 1)]
+    type = node.output.type.with_shape(shape_of_rank(node.output, len(order))[axis] for axis in order)
+    result = b.op(node.op, *operands, types=[type], **{**node.attrs, **attrs, "data_format": f"N{layout[2:]}C"})
+    return b.op("tf.Transpose", result, np.argsort(order).tolist())
 
 
 @rule("separate-padding", *CONVOLUTIONS, "tf.MaxPool")
@@ -82,7 +102,7 @@ def patches_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
     """Cut an image into patches by slicing or gathering its rows and columns."""
     windows = windows_of(node)
     can_gather = None not in shape_of(node.inputs[0])[1:]
-    if can_gather and ((product(window.size for window in windows) or 0) > _FEW_TAPS or not has(b, "tf.StridedSlice")):
+    if can_gather and ((product(window.size for window in windows) or 0) > _FEW_TAPS or not b.has("tf.StridedSlice")):
         return None
     return concat(b, taps(b, node.inputs[0], windows), 3)
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from surgery.errors import ModelError, UsageError, did_you_mean
-from surgery.ir import Graph, Model, Value
-from surgery.rewrite import Context, Phase, graph_pass
+from surgery.ext import Context, Graph, Model, ModelError, Phase, UsageError, Value, did_you_mean, graph_pass
 
 from ..control.functions import inline_functions
+from ..order import Bind, Structure
 from ..training.editing import forget_input
 from ..training.handles import share_predicates
 from .cutting import cut_at, drop_unreachable, feed_piped_defaults
@@ -21,7 +20,7 @@ from .values import revive_frozen_state, set_tensor, set_tflite_variable, take_i
 _LISTED_CANDIDATES = 12
 
 
-@graph_pass("cut", Phase.BIND)
+@graph_pass("cut", Phase.BIND, priority=Bind.INTERFACE)
 def bind_interface(model: Model, context: Context) -> None:
     """Keep one signature, choose the outputs, cut at --inputs and --outputs, and drop what is left unreachable."""
     bindings = context.bindings
@@ -29,22 +28,22 @@ def bind_interface(model: Model, context: Context) -> None:
         context.assume(f"--checkpoint {model.found_checkpoint}, which lies beside the model")
     _choose_graphs(model, context)
     named = [*bindings.inputs, *bindings.outputs, *bindings.values]
-    if model.format == "pb" and model.functions and not all(map(Names(model, model.graph).find, named)):
+    if model.dialect == "tf" and model.functions and not all(map(Names(model, model.graph).find, named)):
         inline_functions.function(model, context)
-    for graph in model.graphs if model.format == "pb" else ():
+    for graph in model.graphs if model.dialect == "tf" else ():
         share_predicates(graph)
     _choose_outputs(model, model.graph, context)
     _cut_and_shape(model, context)
     _set_values(model, context)
     is_cut = bool(bindings.inputs or bindings.outputs)
     for graph in model.graphs:
-        if model.format == "pb":
+        if model.dialect == "tf":
             feed_piped_defaults(graph, context)
             take_initial_state(model, graph, context)
         drop_unreachable(model, graph, is_cut, context)
-        if model.format == "pb":
+        if model.dialect == "tf":
             revive_frozen_state(model, graph)
-        if is_cut or model.format == "pb":
+        if is_cut or model.dialect == "tf":
             _check_cuts(graph)
             _drop_unused_inputs(model, graph, context, is_news=bool(model.signatures) and not is_cut)
         settle_shapes(model, graph, context)
@@ -52,10 +51,10 @@ def bind_interface(model: Model, context: Context) -> None:
         _update_signatures(model)
 
 
-@graph_pass("drop-unused", Phase.STRUCTURE, priority=30)
+@graph_pass("drop-unused", Phase.STRUCTURE, priority=Structure.UNUSED_INPUTS)
 def drop_unused(model: Model, context: Context) -> None:
     """Remove the nodes that no output needs, and the placeholders that only training read."""
-    for graph in model.graphs if model.format == "pb" else ():
+    for graph in model.graphs if model.dialect == "tf" else ():
         _drop_unused_inputs(model, graph, context, is_news=True)
 
 
@@ -82,7 +81,7 @@ def _choose_graphs(model: Model, context: Context) -> None:
         _keep_graph(model, model.signatures[0].graph, context)
         return
     cuts = [*bindings.inputs, *bindings.outputs]
-    if len(model.graphs) == 1 or (model.format == context.target.format == "tflite" and not cuts):
+    if len(model.graphs) == 1 or (model.dialect == context.target.dialect == "tfl" and not cuts):
         return
     holding = (at for at, graph in enumerate(model.graphs) if all(map(Names(model, graph).find, cuts)))
     _keep_graph(model, next(holding, 0), context)
@@ -107,7 +106,7 @@ def _choose_outputs(model: Model, graph: Graph, context: Context) -> None:
             own = (name, names.output_keys.get(name), name.removesuffix(":0"), f"{name}:0")
             chosen[next((other for other in own if other and other in graph.output_names), value.label)] = value
         graph.set_outputs(list(chosen.values()), list(chosen))
-    elif not graph.outputs and model.format == "pb":
+    elif not graph.outputs and model.dialect == "tf":
         candidates, is_certain = likely_outputs(graph)
         if not candidates:
             raise ModelError("nothing in the graph looks like a result; name the tensors to keep with --outputs")
@@ -153,7 +152,7 @@ def _cut_and_shape(model: Model, context: Context) -> None:
 
 def _set_values(model: Model, context: Context) -> None:
     for name, given in context.bindings.values.items():
-        if model.format == "tflite" and set_tflite_variable(model, name, given, context):
+        if model.dialect == "tfl" and set_tflite_variable(model, name, given, context):
             continue
         found = [value for graph in model.graphs if (value := Names(model, graph).find(name))]
         for value in found or [Names(model, model.graph).require(name, "--set")]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from surgery.errors import UsageError
-from surgery.ir import INPUT, Effect, Graph, Model, Node, Shape, Type, Value, infer_node
-from surgery.rewrite import Context
+from surgery.ext import INPUT, Context, Effect, Graph, Model, Node, Shape, Type, UsageError, Value, infer_node
 
 from ..control.regions import Frame, Guards
 from ..training.vocabulary import DEFAULTED, ENTERS, FEEDERS, IDENTITIES, MERGES, SWITCHES, is_write
@@ -31,7 +29,7 @@ def cut_at(graph: Graph, tensors: Sequence[Value], context: Context) -> list[Val
         graph.replace_uses(value, fed)
         context.record([value.node], name="cut")
     graph.inputs = list(dict.fromkeys([*inputs.values(), *graph.inputs]))
-    if inner and context.model.format == "pb":
+    if inner and context.model.dialect == "tf":
         _stop_waiting_for(graph, upstream)
     return list(inputs.values())
 
@@ -107,8 +105,8 @@ def feed_piped_defaults(graph: Graph, context: Context) -> None:
 
 
 def drop_unreachable(model: Model, graph: Graph, is_cut: bool, context: Context) -> None:
-    removed = _drop_unread_state(graph) if is_cut and model.format == "tflite" else []
-    if model.format == "pb":
+    removed = _drop_unread_state(graph) if is_cut and model.dialect == "tfl" else []
+    if model.dialect == "tf":
         # A session runs a write only if a result waits for it.
         for node in graph.nodes:
             node.effect = Effect.NONE if node.op.startswith("tf.") else node.effect

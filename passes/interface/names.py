@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from surgery.errors import UsageError, did_you_mean
-from surgery.ir import NONE, Graph, Model, Signature, Value
-
-
-def signatures_of(model: Model, graph: Graph) -> list[Signature]:
-    return [signature for signature in model.signatures if model.graphs[signature.graph] is graph]
+from surgery.ext import Graph, Model, UsageError, Value, did_you_mean
 
 
 class Names:
@@ -21,20 +16,20 @@ class Names:
         self._inputs = {value.label: value for value in graph.inputs}
         self._outputs = dict(zip(graph.output_names, graph.outputs))
         self.output_keys: dict[str, str] = {}
-        for signature in signatures_of(model, graph):
+        for signature in (own for own in model.signatures if model.graphs[own.graph] is graph):
             self.output_keys.update(signature.outputs)
             for table, keys in ((self._inputs, signature.inputs), (self._outputs, signature.outputs)):
                 table.update({key: table[name] for key, name in keys.items() if name in table and key not in table})
 
     @cached_property
     def _tensors(self) -> dict[str, Value]:
-        values = [value for node in self._graph.nodes if node.op != NONE for value in node.outputs]
-        by_node = {value.node.name: value for value in values if value.index == 0 and self._model.format == "pb"}
+        values = [value for node in self._graph.nodes for value in node.outputs if not value.is_absent]
+        by_node = {value.node.name: value for value in values if value.index == 0 and self._model.dialect == "tf"}
         return by_node | {value.label: value for value in values}
 
     def find(self, name: str, as_output: bool = False) -> Value | None:
         first, second = (self._outputs, self._inputs) if as_output else (self._inputs, self._outputs)
-        spellings = [name] if self._model.format == "onnx" else [name, name.removesuffix(":0"), f"{name}:0"]
+        spellings = [name] if self._model.dialect == "onnx" else [name, name.removesuffix(":0"), f"{name}:0"]
         for spelling in spellings:
             if found := first.get(spelling) or self._tensors.get(spelling) or second.get(spelling):
                 return found

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from surgery.ir import CONST, INPUT, Graph, Node, Value
+from surgery.ext import CONST, INPUT, Graph, Node, Value
 
 from ..control.regions import Guards, predicate_of
 from ..training.editing import through_identities
@@ -68,7 +68,7 @@ def likely_outputs(graph: Graph) -> Results:
     wanted = _without_by_products(graph, ends, of_data, is_unpruned)
     predictions = {_prediction(node, computed) for node in scored if node in of_data}
     predictions -= graph.ancestors(before for node in predictions for before in graph.predecessors(node))
-    found = set(filter(_is_the_authors, wanted) if predictions else wanted) or predictions or set(ends)
+    found = set(filter(_is_written_by_hand, wanted) if predictions else wanted) or predictions or set(ends)
     if not sources:
         found = {node for node in nodes if node not in machinery and not graph.successors(node)}
     candidates = [value for node in nodes if node in found for value in _results(node)]
@@ -80,22 +80,22 @@ def _without_by_products(graph: Graph, ends: list[Node], of_data: set[Node], is_
     """A graph that was never pruned holds sizes, predicates, lists and loop values that nobody asked for."""
     predicates = {predicate_of(node) for node in graph.nodes if node.op in SWITCHES}
 
-    def is_debris(node: Node) -> bool:
+    def is_by_product(node: Node) -> bool:
         source = through_identities(node.output)
         if source.dtype in ("variant", "resource") or source.node.op in SWITCHES or source in predicates:
             return True
         # TensorFlow 2's loops return their own counter and its limit first.
         is_counter = source.index < 2 if source.node.op in _WHILES else source.node.op in EXITS and node not in of_data
-        return is_counter and not _is_the_authors(node)
+        return is_counter and not _is_written_by_hand(node)
 
     sinks = [node for node in graph.nodes if node.outputs and not graph.successors(node)]
-    if not is_unpruned and not any(map(is_debris, sinks)):
+    if not is_unpruned and not any(map(is_by_product, sinks)):
         return ends
-    kept = [node for node in ends if node in of_data and not is_debris(node)]
-    return [node for node in kept if _is_the_authors(node)] or kept
+    kept = [node for node in ends if node in of_data and not is_by_product(node)]
+    return [node for node in kept if _is_written_by_hand(node)] or kept
 
 
-def _is_the_authors(node: Node) -> bool:
+def _is_written_by_hand(node: Node) -> bool:
     """False for the nodes by which TensorFlow itself hands out each result of a loop or a condition."""
     if node.op != "tf.Identity":
         return node.op not in EXITS and node.op not in MERGES

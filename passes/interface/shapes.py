@@ -5,14 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from surgery.errors import ModelError, UsageError
-from surgery.ir import CONST, Graph, Model, Node, Shape, Value, infer_graph
-from surgery.rewrite import Context, Phase, graph_pass
+from surgery.ext import (
+    CONST,
+    Context,
+    Graph,
+    Model,
+    ModelError,
+    Node,
+    Phase,
+    Shape,
+    UsageError,
+    Value,
+    graph_pass,
+    infer_graph,
+)
 
 from ..control.functions import inline_functions
+from ..order import Structure
 from ..training.flags import training_flags
-from ..training.foresight import Foresight
 from ..training.handles import handed_on
+from ..training.prediction import Prediction
 from ..training.vocabulary import HANDING_ON, READ, SWITCHES, VARIABLES, tf_ops
 
 _IMAGE_LAYERS = tf_ops("Conv2D DepthwiseConv2dNative MaxPool AvgPool ResizeBilinear ResizeNearestNeighbor LRN")
@@ -45,17 +57,17 @@ def forget_declared_shapes(graph: Graph, changed: Iterable[Value]) -> None:
 def settle_shapes(model: Model, graph: Graph, context: Context) -> None:
     """Give the inputs the ranks and sizes that the target needs, or ask for them."""
     target = context.target
-    if target.static_shapes or target.format != model.format:
+    if target.static_shapes or target.dialect != model.dialect:
         _deduce_ranks(graph, context)
     if target.static_shapes or context.fixes_batch:
         _fix_batch(graph, context)
     if not target.static_shapes:
         return
     unknown = [value for value in graph.inputs if not value.type.is_static]
-    if unknown and model.format == "pb":
+    if unknown and model.dialect == "tf":
         inline_functions.function(model, context)
         flags = {flag.tensor: flag.inference for flag in training_flags(model, graph) if flag.tensor.const is None}
-        needed = Foresight(graph, flags).needed()
+        needed = Prediction(graph, flags).needed()
         unknown = [value for value in unknown if value.node in needed and value not in flags]
     if unknown:
         described = ", ".join(f"'{value.label}' is {value.type}" for value in unknown)
@@ -84,11 +96,11 @@ def _fix_batch(graph: Graph, context: Context) -> None:
             )
 
 
-@graph_pass("set-shapes", Phase.STRUCTURE, priority=90)
+@graph_pass("set-shapes", Phase.STRUCTURE, priority=Structure.SHAPE_CHECK)
 def check_shapes(model: Model, context: Context) -> None:
     """Give the inputs the sizes of --shape, and a batch of 1 where the target needs fixed sizes."""
     # Only now are the branches gone that are never taken, and may be senseless at these sizes.
-    for graph in model.graphs if context.bindings.shapes and model.format != "onnx" else ():
+    for graph in model.graphs if context.bindings.shapes and model.dialect != "onnx" else ():
         try:
             infer_graph(graph, strict=True)
         except ModelError as error:

@@ -7,13 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from surgery.errors import UsageError
-from surgery.ir import CONST, FLOATS, INTEGERS, Array, Builder, Graph, Model, Node, Type, Value, Variable, numpy_dtype
-from surgery.rewrite import Context
+from surgery.ext import (
+    CONST,
+    FLOATS,
+    INTEGERS,
+    Array,
+    Builder,
+    Context,
+    Graph,
+    Model,
+    Node,
+    Type,
+    UsageError,
+    Value,
+    Variable,
+    numpy_dtype,
+)
 
-from ..training.editing import add_constant, graph_of, pin, substitute
-from ..training.foresight import Foresight
+from ..training.editing import add_constant, graph_holding, pin, substitute
 from ..training.handles import Handles, handed_on
+from ..training.prediction import Prediction
 from ..training.vocabulary import ASSIGNS, IS_INITIALIZED, VARIABLES, is_write
 
 _TRUTH = {"true": True, "false": False, "yes": True, "no": False, "on": True, "off": False}
@@ -85,7 +98,7 @@ def set_tflite_variable(model: Model, name: str, given: Any, context: Context) -
     """Replace a .tflite's resource variable by a constant. Returns whether there is one of that name."""
     handles = [node for node in model.walk() if node.op == "tfl.VAR_HANDLE" and node.attrs.get("shared_name") == name]
     for handle in handles:
-        graph = graph_of(handle)
+        graph = graph_holding(handle)
         for user, _ in handle.output.uses:
             if user.op == "tfl.READ_VARIABLE":
                 array = context.pinned[name] = parse_value(name, given, user.output.type)
@@ -115,7 +128,7 @@ def take_initial_state(model: Model, graph: Graph, context: Context) -> None:
     if all(node.name in known for node in graph.nodes if node.op in VARIABLES):
         return
     handles, run = Handles(graph), graph.ancestors(value.node for value in graph.outputs)
-    first_run = Foresight(graph).dead if any(node.op in IS_INITIALIZED for node in run) else set()
+    first_run = Prediction(graph).dead if any(node.op in IS_INITIALIZED for node in run) else set()
     for variable, writes in handles.writes.items():
         if variable.op not in VARIABLES or variable.name in known:
             continue

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from surgery.ir import Node, Value, numpy_dtype, stored_bytes
-from surgery.ir.types import FLOATS, INTEGERS
-from surgery.rewrite import Phase, RuleBuilder, rule
+from surgery.ext import FLOATS, INTEGERS, Node, Phase, Role, RuleBuilder, Value, numpy_dtype, rule, stored_bytes
+
+from ..order import Simplify
 
 simplify = partial(rule, "simplify", phase=Phase.SIMPLIFY)
 
@@ -24,7 +24,7 @@ _NEUTRAL = {
 }
 
 
-@simplify("tf.Identity", quantized=True, priority=-1)
+@simplify("tf.Identity", quantized=True, priority=Simplify.SHORTCUTS, role=Role.TIDIES)
 def drop_identity(node: Node, b: RuleBuilder) -> Value:
     """Remove ops that change nothing, and merge pairs that are one op."""
     return node.inputs[0]

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.ir import Node, Value, constant_results
-from surgery.rewrite import Phase, RuleBuilder, rule
+from surgery.ext import Node, Phase, Role, RuleBuilder, Value, rule
 
 from .integers import Element, trace
 
 _UNPACKING = ("tfl.DEQUANTIZE", "tfl.DENSIFY")
 
 
-@rule("fold-constants", "*", quantized=True, phase=Phase.SIMPLIFY)
+@rule("fold-constants", "*", quantized=True, phase=Phase.SIMPLIFY, role=Role.FOLDS)
 def fold_constants(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Compute what does not depend on the inputs, shape arithmetic included, unless the file would grow."""
     if node.op in _UNPACKING and _is_read_at_run_time(node.output):
         return None
-    arrays = constant_results(node)
-    if arrays is None:
-        return None
-    return [b.const(array, value.type) for array, value in zip(arrays, node.outputs)]
+    return b.fold(node)
 
 
 def _is_read_at_run_time(weights: Value) -> bool:

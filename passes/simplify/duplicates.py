@@ -6,22 +6,23 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from surgery.ir import CONST, NONE, Array, Graph, Model, Node, Value, stored_bytes
-from surgery.rewrite import Context, Phase, Runs, graph_pass
+from surgery.ext import CONST, Array, Context, Graph, Model, Node, Phase, Runs, Value, graph_pass, stored_bytes
+
+from ..order import Finish, Simplify
 
 _COMPARED_BY_CONTENTS = 64
 
 
-@graph_pass("simplify", Phase.SIMPLIFY, runs=Runs.CLEANUP, part_of=["freeze"], priority=20)
+@graph_pass("simplify", Phase.SIMPLIFY, runs=Runs.CLEANUP, part_of=["freeze"], priority=Simplify.DUPLICATES)
 def merge_duplicates(model: Model, context: Context) -> None:
     for graph in model.all_graphs():
         _merge(graph, context)
 
 
-@graph_pass("simplify", Phase.FINISH, priority=60)
+@graph_pass("simplify", Phase.FINISH, priority=Finish.SHARED_WEIGHTS)
 def share_weights(model: Model, context: Context) -> None:
     """Legalization prepares a weight anew for each step that uses it. A .tflite's writer shares those by itself."""
-    for graph in model.all_graphs() if context.target.format != "tflite" else ():
+    for graph in model.all_graphs() if context.target.dialect != "tfl" else ():
         _merge_weights(graph, context)
 
 
@@ -77,7 +78,7 @@ def _is_same(node: Node, other: Node) -> bool:
 
 def _identity(value: Value) -> Hashable:
     """Small constants are told apart by what they hold. Large ones that are equal have been merged."""
-    if value.node.op == NONE:
+    if value.is_absent:
         return None
     array = value.const
     if array is None or array.dtype == object or array.size > _COMPARED_BY_CONTENTS:

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Value
+from surgery.ext import Decline, Value
 
 _RESHAPES = ("tf.Identity", "tf.Reshape", "tf.Squeeze", "tf.ExpandDims")
 _DEEPEST = 32

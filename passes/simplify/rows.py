@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from surgery.ir import Node, Value
-from surgery.rewrite import RuleBuilder
+from surgery.ext import Node, RuleBuilder, Value
 
 from .algebra import simplify
 

@@ -10,9 +10,24 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from surgery.ir import Builder, Graph, Model, Node, Shape, Value
-from surgery.rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, replace, rule
+from surgery.ext import (
+    Builder,
+    Context,
+    Graph,
+    Model,
+    Node,
+    Phase,
+    Quirk,
+    RuleBuilder,
+    Runs,
+    Shape,
+    Value,
+    graph_pass,
+    replace,
+    rule,
+)
 
+from ..order import Fuse, Simplify
 from .transposes_ops import (
     ABSORBING,
     Order,
@@ -55,26 +70,26 @@ def _as_operand(b: Builder, x: Value, order: Order) -> Value:
     return b.reshape(moved, shape[int(np.argmax([size != 1 for size in shape[:-1]] + [True])) :])
 
 
-@rule(NAME, "tf.Transpose", quantized=True, phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=30)
+@rule(NAME, "tf.Transpose", quantized=True, phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=Simplify.CONVERSION)
 def merge_transposes(node: Node, b: RuleBuilder) -> Value | None:
     """Cancel transposes against each other, across the ops that work in any layout."""
     order, x = order_of(node), node.inputs[0]
     return _transposed(b, x, order) if order and (is_identity(order) or order_of(x.node)) else None
 
 
-@rule(NAME, *ABSORBING, phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=30)
+@rule(NAME, *ABSORBING, phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=Simplify.CONVERSION)
 def absorb_transpose(node: Node, b: RuleBuilder) -> list[Value] | None:
     transpose = node.inputs[0].node
     order = inverse(order_of(transpose) or ())
     return rebuilt(node, b, order, {0: transpose.inputs[0]}) if order and absorbs(node, order) else None
 
 
-@rule(NAME, "tf.Reshape", phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=30)
+@rule(NAME, "tf.Reshape", phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=Simplify.CONVERSION)
 def shuffle_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     """A channel shuffle splits one axis, swaps the parts and joins them. As a gather, it works in any layout."""
     swap = node.inputs[0].node
     order, apart = order_of(swap), swap.inputs[0] if swap.inputs else None
-    if b.context.model.format != "onnx" or not order or not apart or apart.node.op != "tf.Reshape":
+    if b.context.model.dialect != "onnx" or not order or not apart or apart.node.op != "tf.Reshape":
         return None
     x, sizes = apart.node.inputs[0], apart.shape or ()
     if order != (0, 2, 1, *range(3, len(order))) or not x.shape or x.shape != node.output.shape or None in x.shape[1:]:
@@ -84,16 +99,16 @@ def shuffle_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     return b.op("tf.GatherV2", x, np.arange(x.shape[1] or 0, dtype=np.int32).reshape(sizes[1], sizes[2]).T.ravel(), 1)
 
 
-@rule(NAME, "tf.Transpose", phase=Phase.FUSE, runs=Runs.CLEANUP, priority=-20)
+@rule(NAME, "tf.Transpose", phase=Phase.FUSE, runs=Runs.CLEANUP, priority=Fuse.LEFT_TRANSPOSES)
 def transpose_to_reshape(node: Node, b: RuleBuilder) -> Value | None:
     """Only once no more can cancel. A GraphDef's readers follow its layout by its transposes, so it keeps them."""
     order, x = order_of(node), node.inputs[0]
-    if not order or not x.shape or not is_reshape(x.shape, order) or b.target.format == "pb":
+    if not order or not x.shape or not is_reshape(x.shape, order) or Quirk.LAYOUT_FROM_TRANSPOSES in b.target.quirks:
         return None
     return b.op("tf.Reshape", x, [x.shape[axis] or -1 for axis in order])
 
 
-@graph_pass(NAME, Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=40)
+@graph_pass(NAME, Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=Simplify.LAYOUTS)
 def relayout_regions(model: Model, context: Context) -> None:
     for graph in list(model.all_graphs()):
         if any(node.op == "tf.Transpose" for node in graph.nodes):

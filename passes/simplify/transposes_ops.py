@@ -9,8 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from surgery.ir import Builder, Node, Shape, Value
-from surgery.ops.sizes import normalize_axes
+from surgery.ext import Builder, Node, Shape, Value, normalize_axes
 
 Order = tuple[int, ...]
 
@@ -58,7 +57,7 @@ def _has_constant_axis(node: Node) -> bool:
 def laid_out_slots(node: Node) -> list[int]:
     """The operands that share their layout with the results; none if the node needs its own layout."""
     spec, rank = node.spec, node.output.rank if node.outputs else None
-    if spec is None or not node.op.startswith("tf.") or (rank or 0) < 2 or node.is_quantized:
+    if spec is None or not node.op.startswith(("tf.", "nn.")) or (rank or 0) < 2 or node.is_quantized:
         return []
     if spec.elementwise:
         return [slot for slot, value in enumerate(node.inputs) if value.rank]

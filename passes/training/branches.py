@@ -4,24 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from surgery.errors import Decline
-from surgery.ir import Graph, Model, Node, Value
-from surgery.rewrite import Context, Phase, RuleBuilder, Runs, graph_pass, rule
+from surgery.ext import Context, Decline, Graph, Model, Node, Phase, RuleBuilder, Runs, Value, graph_pass, rule
 
 from .editing import add_constant, pass_through, splice
-from .foresight import Foresight
+from .prediction import Prediction
 from .vocabulary import MERGES, SELECTS, SWITCHES
 
 
 @graph_pass("dead-branches", Phase.BRANCHES)
 def remove_dead_branches(model: Model, context: Context) -> None:
     """Remove the Switch and Merge nodes of a constant condition, with the branch that is never taken."""
-    if model.format == "pb":
+    if model.dialect == "tf":
         for graph in model.graphs:
-            resolve_branches(Foresight(graph), context)
+            resolve_branches(Prediction(graph), context)
 
 
-def resolve_branches(view: Foresight, context: Context) -> None:
+def resolve_branches(view: Prediction, context: Context) -> None:
     """Leave only what runs in the graph of `view`, and in those nested in it. The view is stale afterwards."""
     graph = view.graph
     live = [node for node in graph.nodes if (node.graphs or node.op in SELECTS) and node not in view.dead]
@@ -41,7 +39,7 @@ def resolve_branches(view: Foresight, context: Context) -> None:
         context.record(removed + graph.prune())
 
 
-def _resolve_switches(view: Foresight) -> list[Node]:
+def _resolve_switches(view: Prediction) -> list[Node]:
     graph = view.graph
     for value, name in zip(graph.outputs, graph.output_names):
         if view.is_dead(value):
@@ -59,7 +57,7 @@ def _resolve_switches(view: Foresight) -> list[Node]:
     return [*view.taken, *dead]
 
 
-def _drop_dead_operands(graph: Graph, view: Foresight) -> None:
+def _drop_dead_operands(graph: Graph, view: Prediction) -> None:
     """A Merge of three or more may lose an operand and still have a choice."""
     for node in graph.nodes:
         if node.op not in MERGES or node in view.dead or node in view.taken:

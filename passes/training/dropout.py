@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surgery.ir import Array, Node, Type, Value, constant_node, numpy_dtype
-from surgery.rewrite import Context
+from surgery.ext import Array, Context, Node, Type, Value, constant_node, numpy_dtype
 
-from .editing import add_constant, graph_of, substitute
-from .foresight import Foresight, compute
+from .editing import add_constant, graph_holding, substitute
 from .handles import handed_on
+from .prediction import Prediction, compute
 from .vocabulary import ADDS, HANDING_ON, ORDERINGS, SELECTS, UNIFORM_NOISE
 
 _THRESHOLDS = ORDERINGS | {"tf.Floor"}
@@ -30,7 +29,7 @@ class Dropout(NamedTuple):
     keeps_all: bool
 
 
-def find_dropout(noise: Node, view: Foresight) -> Dropout | None:
+def find_dropout(noise: Node, view: Prediction) -> Dropout | None:
     """The dropout that a node draws the noise for; None if its result is used in any other way."""
     if noise.op not in UNIFORM_NOISE:
         return None
@@ -64,7 +63,7 @@ def find_dropout(noise: Node, view: Foresight) -> Dropout | None:
     return Dropout(noise, masks, settings, keeps_all) if masks else None
 
 
-def _carry(node: Node, slot: int, ends: _Ends, view: Foresight) -> _Ends:
+def _carry(node: Node, slot: int, ends: _Ends, view: Prediction) -> _Ends:
     if ends is None:
         return None
     operands = [view.value(value) for value in node.inputs]
@@ -72,7 +71,7 @@ def _carry(node: Node, slot: int, ends: _Ends, view: Foresight) -> _Ends:
     return (low[0], high[0]) if low and high else None
 
 
-def _keeping(mask: Node, view: Foresight) -> int:
+def _keeping(mask: Node, view: Prediction) -> int:
     """The value by which a mask keeps an element: 1, unless it is written the other way round."""
     for user, slot in mask.output.uses:
         if user.op == "tf.LogicalNot":
@@ -84,7 +83,7 @@ def _keeping(mask: Node, view: Foresight) -> int:
     return 1
 
 
-def _only_masks_data(mask: Value, view: Foresight) -> bool:
+def _only_masks_data(mask: Value, view: Prediction) -> bool:
     """Whether a mask is only broadcast over computed tensors, so that its own shape does not matter."""
     pending = [mask]
     while pending:
@@ -103,7 +102,7 @@ def _only_masks_data(mask: Value, view: Foresight) -> bool:
     return True
 
 
-def remove_idle_dropout(view: Foresight, context: Context) -> None:
+def remove_idle_dropout(view: Prediction, context: Context) -> None:
     """Replace the noise of each dropout that keeps everything by a constant. Folding then removes the rest."""
     found = [(find_dropout(node, owner), owner) for node, owner in view.needed().items() if node.op in UNIFORM_NOISE]
     active = [dropout for dropout, _ in found if dropout and not dropout.keeps_all]
@@ -113,7 +112,7 @@ def remove_idle_dropout(view: Foresight, context: Context) -> None:
         if dropout and dropout.keeps_all
     ]
     for noise, may_be_scalar in idle:
-        graph, half = graph_of(noise), np.array(0.5, numpy_dtype(noise.output.dtype))
+        graph, half = graph_holding(noise), np.array(0.5, numpy_dtype(noise.output.dtype))
         if may_be_scalar:
             substitute(noise, constant_node(half, Type(noise.output.dtype, ())))
         else:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from surgery.ir import INPUT, Array, Effect, Graph, Model, Node, Type, Value, constant_node
+from surgery.ext import INPUT, Array, Effect, Graph, Model, Node, Type, Value, constant_node
 
 from .vocabulary import IDENTITIES
 
 
-def graph_of(node: Node) -> Graph:
+def graph_holding(node: Node) -> Graph:
     assert node.graph is not None
     return node.graph
 
@@ -20,18 +20,18 @@ def add_node(beside: Node, op: str, inputs: Iterable[Value], types: Iterable[Typ
     """Add a node that does part of the work of `beside`."""
     node = Node(op, inputs, types, attrs, f"{beside.name}/{op.rpartition('.')[2]}")
     node.source = beside.source
-    return graph_of(beside).add(node)
+    return graph_holding(beside).add(node)
 
 
 def add_constant(beside: Node, array: Array, type: Type | None = None) -> Value:
     node = constant_node(array, type, f"{beside.name}/Const")
     node.source = beside.source
-    return graph_of(beside).add(node).output
+    return graph_holding(beside).add(node).output
 
 
 def substitute(old: Node, new: Node) -> Node:
     """Give `new` the name, the readers and the ordering edges of `old`, which goes."""
-    graph = graph_of(old)
+    graph = graph_holding(old)
     if new.graph is None:
         graph.add(new)
     new.name, new.source = old.name, old.source
@@ -48,7 +48,7 @@ def substitute(old: Node, new: Node) -> Node:
 
 def pass_through(node: Node, value: Value, result: int = 0) -> None:
     """Make a node hand `value` on as one of its results. Nothing may read the others."""
-    graph = graph_of(node)
+    graph = graph_holding(node)
     leaders, followers = graph.control_inputs(node), graph.control_outputs(node)
     if leaders or followers or not node.outputs:
         value = add_node(node, "tf.Identity", [value], [value.type]).output
@@ -73,7 +73,7 @@ def splice(node: Node, body: Graph, arguments: Sequence[Value], prefix: str = ""
     As with the node itself, nothing starts before all its operands are there, and nothing follows before all its
     effects are over.
     """
-    graph = graph_of(node)
+    graph = graph_holding(node)
     start, end = add_node(node, "tf.NoOp", (), ()), add_node(node, "tf.NoOp", (), ())
     for before in graph.control_inputs(node):
         graph.add_order(before, start)
@@ -119,7 +119,7 @@ def _move_into_scope(node: Node, prefix: str) -> None:
 
 def pin(model: Model, value: Value, array: Array) -> None:
     """Replace a tensor by a constant. An input leaves the interface."""
-    node, graph = value.node, graph_of(value.node)
+    node, graph = value.node, graph_holding(value.node)
     constant = constant_node(array, value.type.with_shape(array.shape), node.name)
     if node.op == INPUT:
         forget_input(model, graph, value)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surgery.ir import CONST, FLOATS, INPUT, INTEGERS, Array, Graph, Model, Node, Type, Value, numpy_dtype
+from surgery.ext import CONST, FLOATS, INPUT, INTEGERS, Array, Graph, Model, Node, Type, Value, numpy_dtype
 
 from .dropout import find_dropout
 from .editing import through_identities
-from .foresight import Foresight
 from .handles import Handles, handed_on
+from .prediction import Prediction
 from .vocabulary import (
     DEFAULTED,
     FUSED_BATCH_NORMS,
@@ -69,7 +69,7 @@ def _settings(graph: Graph) -> list[Value]:
     """The tensors that a user could set, and that a condition or a dropout rate may be computed from."""
     # A flag may also be cast to a number that weighs the two modes.
     pending = [node.output for node in graph.nodes if node.op in (INPUT, DEFAULTED) and node.output.dtype == "bool"]
-    view = Foresight(Graph())
+    view = Prediction(Graph())
     for node in graph.nodes:
         if node.op in SWITCHES:
             pending.append(node.inputs[1])
@@ -119,7 +119,7 @@ def _trials(model: Model, tensor: Value) -> list[Array]:
 
 
 def _as_flag(graph: Graph, tensor: Value, trials: list[Array], handles: Handles) -> Flag | None:
-    runs = [Foresight(graph, {tensor: trial}).needed() for trial in trials]
+    runs = [Prediction(graph, {tensor: trial}).needed() for trial in trials]
     residues = [_residue(run, other, handles) for run, other in zip(runs, runs[::-1])]
     for trial, own, other in zip(trials, residues, residues[::-1]):
         gated = {kind for node, kind in other.items() if node not in own}
@@ -131,7 +131,7 @@ def _as_flag(graph: Graph, tensor: Value, trials: list[Array], handles: Handles)
     return None
 
 
-def _residue(run: dict[Node, Foresight], other: dict[Node, Foresight], handles: Handles) -> dict[Node, str]:
+def _residue(run: dict[Node, Prediction], other: dict[Node, Prediction], handles: Handles) -> dict[Node, str]:
     """The nodes of one run that belong to training, each with its kind. `other` is the run in the opposite mode."""
     found = {}
     # Statistics are the batch's, rather than a layer's own, if the other mode has stored ones instead.
@@ -158,12 +158,12 @@ def _is_variance(node: Node) -> bool:
     return handed_on(node.inputs[0]).node.op in ("tf.SquaredDifference", "tf.Square")
 
 
-def _spans_batch(reduction: Node, view: Foresight) -> bool:
+def _spans_batch(reduction: Node, view: Prediction) -> bool:
     axes = view.value(reduction.inputs[1])
     return axes is not None and 0 in axes
 
 
-def changes_nothing(write: Node, view: Foresight, handles: Handles) -> bool:
+def changes_nothing(write: Node, view: Prediction, handles: Handles) -> bool:
     """Whether a write moves an average at a rate of zero, or towards itself."""
     step = handed_on(write.inputs[-1]).node
     if step.op != "tf.Mul" or not handles.is_moving_average(write):

@@ -2,37 +2,51 @@
 
 from __future__ import annotations
 
-from surgery.errors import Blocker, Refusal
-from surgery.ir import CONST, Array, Graph, Model, Node, Type, Variable
-from surgery.rewrite import Context, Phase, Runs, graph_pass
+from surgery.ext import (
+    CONST,
+    Array,
+    Blocker,
+    Context,
+    Graph,
+    Model,
+    Node,
+    Phase,
+    Refusal,
+    Role,
+    Runs,
+    Type,
+    Variable,
+    graph_pass,
+)
 
+from ..order import Freeze
 from .branches import resolve_branches
 from .dropout import remove_idle_dropout
-from .editing import graph_of, pass_through, pin, substitute
+from .editing import graph_holding, pass_through, pin, substitute
 from .flags import changes_nothing, training_flags
-from .foresight import Foresight
 from .handles import Handles
+from .prediction import Prediction
 from .vocabulary import CHECKS, DEFAULTED, FEEDERS, UNIFORM_NOISE, VARIABLES, is_summary, is_write
 from .weights import check_values, drop_writes, make_constant
 
 
-@graph_pass("freeze", Phase.FREEZE, runs=Runs.CLEANUP)
+@graph_pass("freeze", Phase.FREEZE, runs=Runs.CLEANUP, role=Role.PREPARES, priority=Freeze.WEIGHTS_AND_FLAGS)
 def freeze(model: Model, context: Context) -> None:
     """Turn variables into constants, pin training flags, and remove dead branches, dropout and training nodes."""
-    if model.format != "pb":
+    if model.dialect != "tf":
         return
     for graph in model.graphs:
         _remove_diagnostics(graph, context)
         _pin_flags(model, graph, context)
         _take_defaults(graph, context)
         # Updates in a dead branch must go before it can be told which variables are state.
-        view = Foresight(graph)
+        view = Prediction(graph)
         averages = _running_updates(view)
         resolve_branches(view, context)
         _stop_stray_updates(model, averages, context)
         _freeze_variables(model, graph, context)
         if any(node.op in UNIFORM_NOISE for node in graph.walk()):
-            remove_idle_dropout(Foresight(graph), context)
+            remove_idle_dropout(Prediction(graph), context)
         _refuse_feeders(graph)
 
 
@@ -50,7 +64,7 @@ def _remove_diagnostics(graph: Graph, context: Context) -> None:
 
 def _leave_only_order(node: Node) -> None:
     """What waits for the node may be tied to its branch or loop by nothing else."""
-    graph = graph_of(node)
+    graph = graph_holding(node)
     marker = substitute(node, Node("tf.NoOp"))
     for value in node.inputs[:1]:
         graph.add_order(graph.add(Node("tf.Identity", [value], [value.type], name=node.name)), marker)
@@ -86,7 +100,7 @@ def _take_defaults(graph: Graph, context: Context) -> None:
             context.record([node])
 
 
-def _running_updates(view: Foresight) -> dict[Node, str]:
+def _running_updates(view: Prediction) -> dict[Node, str]:
     """The moving-average updates outside the dead branches, each with its variable."""
     writes = [node for node in view.graph.nodes if is_write(node.op) and node not in view.dead]
     if not writes:
@@ -112,7 +126,7 @@ def _freeze_variables(model: Model, graph: Graph, context: Context) -> None:
     if not handles.writes:
         return
     if any(handles.writes.values()):
-        views = Foresight(graph).needed()
+        views = Prediction(graph).needed()
         idle = [
             write
             for variable, writes in handles.writes.items()

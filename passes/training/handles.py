@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from surgery.errors import Decline
-from surgery.ir import CONST, Graph, Node, Value
+from surgery.ext import CONST, Decline, Graph, Node, Value
 
 from .editing import add_node
 from .vocabulary import (

@@ -6,11 +6,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from surgery.errors import ModelError
-from surgery.ir import CONST, Graph, Model, Node, Type, Value, constant_node
-from surgery.rewrite import Context
+from surgery.ext import CONST, Context, Graph, Model, ModelError, Node, Type, Value, constant_node
 
-from .editing import add_constant, graph_of, pass_through, substitute
+from .editing import add_constant, graph_holding, pass_through, substitute
 from .handles import Handles
 from .vocabulary import IS_INITIALIZED, READ, tf_ops
 
@@ -32,7 +30,7 @@ def check_values(model: Model, variables: Collection[Node]) -> None:
 def drop_writes(writes: Sequence[Node], context: Context) -> None:
     """Each write only hands its variable on."""
     for write in writes:
-        graph, needs = graph_of(write), [value.node for value in write.inputs]
+        graph, needs = graph_holding(write), [value.node for value in write.inputs]
         pass_through(write, write.inputs[0])
         context.record([write, *graph.remove_if_unused(needs)])
 

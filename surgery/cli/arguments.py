@@ -76,7 +76,7 @@ def model_flags(args: argparse.Namespace) -> dict[str, Any]:
 
 def retyped_model_flags(args: argparse.Namespace) -> list[str]:
     """The model flags as the user would type them again."""
-    given = [(flag, value) for flag in ("inputs", "outputs", "shape", "set") for value in getattr(args, flag)]
+    given = [(flag, value) for flag in ("inputs", "outputs", "shape", "set", "plugin") for value in getattr(args, flag)]
     given += [(flag, value) for flag in ("checkpoint", "signature") if (value := getattr(args, flag))]
     return [f"--{flag} {shlex.quote(value)}" for flag, value in given]
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import api
-from ..checking import Findings
 from ..errors import Blocker
 from ..ir import Model
+from ..jobs.check import Findings
+from ..jobs.plan import usual_format
 from ..targets import load_target, target_names
 from . import arguments
 from .terminal import plural, progress, say, say_json, say_notes, some_of, styled, table
@@ -49,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _survey(model: Model, default: Findings, flags: dict[str, Any]) -> list[Findings]:
-    names = [name for name in target_names() if name != default.target and load_target(name).format == model.format]
+    format = usual_format(model)
+    names = [name for name in target_names() if name != default.target and load_target(name).format == format]
     survey = [default]
     with progress(len(names)) as begin:
         for name in names:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from ..refusals import display_op
+from ..jobs.blockers import display_op
 from ..rewrite import Sketch
 from .terminal import printable
 

@@ -17,6 +17,7 @@ from importlib import metadata
 from typing import Any, NoReturn
 
 from ..errors import SurgeryError, did_you_mean
+from ..plugins import install
 from . import check, embed, fix, inspect, passes, targets, verify
 from .terminal import printable, say_json
 
@@ -53,8 +54,10 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in _COMMANDS.items():
         epilog = f"examples:\n{module.EXAMPLES}"
-        module.configure(
-            commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, epilog=epilog, **style)
+        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, epilog=epilog, **style)
+        module.configure(command)
+        command.add_argument(
+            "--plugin", metavar="FILE.py", action="append", default=[], help="run this file, and use what it defines"
         )
     args, unknown = parser.parse_known_args(argv)
     if unknown:
@@ -76,6 +79,7 @@ def run(argv: Sequence[str] | None = None) -> int:
         # As an exception, so that staged files and child processes are cleaned up.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        install(*args.plugin)
         status: int = _COMMANDS[args.command].run(args)
         sys.stdout.flush()
         return status

@@ -7,9 +7,10 @@ import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
-from .. import api, formats, job
+from .. import api, formats
 from ..errors import Refusal, UsageError
 from ..ir import Model
+from ..jobs import plan
 from ..limits import Limits
 from . import arguments
 from .terminal import format_bytes, progress, say, say_json, styled, table
@@ -29,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..embedding import requirements, sources, symbol_for
+    from ..jobs.embed import requirements, sources, symbol_for
 
     limits, folder = arguments.limits_of(args), Path(args.output)
     if folder.exists() and not folder.is_dir():
@@ -40,13 +41,12 @@ def run(args: argparse.Namespace) -> int:
         symbol = symbol_for(model, args.name)
         _require_runnable(model, args.model, limits)
         begin("sizing the arena")
-        plain = job.plain_file(args.model, model)
-        contents = plain.read_bytes() if plain else b"".join(formats.serialize(model, "tflite", limits))
+        contents = model.path.read_bytes() if model.path else b"".join(formats.serialize(model, "tflite", limits))
         firmware = requirements(model, contents, symbol)
     files = {folder / name: text for name, text in sources(model, contents, firmware).items()}
     folder.mkdir(parents=True, exist_ok=True)
     for path in files:
-        job.check_output(path, args.model)
+        plan.check_output(path, args.model)
     with ExitStack() as staged:
         for path, text in files.items():
             staged.enter_context(formats.staged_output(path)).write_text(text, encoding="ascii")

@@ -7,11 +7,12 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .. import api, formats, job
+from .. import api, formats
 from ..errors import Refusal, SurgeryError, UsageError, VerificationError
-from ..fixing import VERIFY_MODES
-from ..refusals import display_op
-from ..results import Repaired
+from ..jobs import plan
+from ..jobs.blockers import display_op
+from ..jobs.fix import VERIFY_MODES
+from ..jobs.results import Repaired
 from ..rewrite import Change
 from ..targets import Target
 from . import arguments
@@ -41,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     flags = arguments.model_flags(args)
-    target = job.resolve_target(args.target)
+    target = plan.resolve_target(args.target)
     if args.report:
         _check_report_path(args)
     try:
@@ -72,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_report_path(args: argparse.Namespace) -> None:
     path = Path(args.report)
-    job.check_output(path, args.model)
+    plan.check_output(path, args.model)
     if path.suffix.lower() not in (".html", ".htm") or (args.output and path.resolve() == Path(args.output).resolve()):
         raise UsageError(f"--report takes a file of its own that ends in .html, not '{args.report}'")
 

@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..inspection import describe
+    from ..jobs.inspect import describe
 
     limits = arguments.limits_of(args)
     model = api.load(args.model, checkpoint=args.checkpoint, limits=limits)

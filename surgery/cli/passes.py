@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ..plugins import installed_passes
-from ..refusals import display_op
+from ..jobs.blockers import display_op
 from ..rewrite import Pass, Phase, Rule, Runs
+from ..rewrite.passes import installed_passes
 from .arguments import add_json_flag
 from .terminal import heading, say, say_json, styled, table
 

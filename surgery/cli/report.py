@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
-from ..checking import Findings
 from ..errors import Blocker, Refusal, SurgeryError
-from ..results import Repaired
+from ..jobs.check import Findings
+from ..jobs.results import Repaired
 from ..rewrite import Change
 from .diagram import diagram
 from .passes import catalogue

@@ -1,1 +1,16 @@
-"""Other spellings of the hub's ops."""
+"""Each framework's ops: defined in hub ops on the way in, and built from hub ops on the way out."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from ..ir import Builder, Node, Value, as_values
+
+# The module whose `lower(node, builder)` builds a hub op from the ops of each prefix.
+_LOWERINGS = {"tfl": ".tflite.lowering"}
+
+
+def lower(node: Node, b: Builder, dialect: str) -> list[Value] | None:
+    """Build a hub node from a dialect's ops. None if it has none for this node."""
+    results = import_module(_LOWERINGS[dialect], __name__).lower(node, b) if dialect in _LOWERINGS else None
+    return None if results is None else as_values(results)

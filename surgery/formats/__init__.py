@@ -21,7 +21,7 @@ _DEFAULT_LIMITS = Limits()
 def serialize(model: Model, format: str, limits: Limits = _DEFAULT_LIMITS) -> Iterable[bytes | memoryview]:
     """The pieces of a file, in order. Weights are views of the model's arrays."""
     if format not in FORMATS:
-        raise UsageError(f"there is no format '{format}'; choose from {', '.join(FORMATS)}")
+        raise UsageError(f"there is no format '{format}' to write; choose from {', '.join(FORMATS)}")
     return package(format).write(model, limits)
 
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..collector import collector_paused
 from ..errors import ModelError, UsageError
 from ..ir import Model
+from ..ir.collector import collector_paused
 from ..limits import Limits
 from . import folders
 from .files import decode_text, map_file
 from .packages import package
+from .readers import read_other
 from .sniffing import MODELS, Kind, NotAModel, sniff
 
 _DEFAULT_LIMITS = Limits()
@@ -74,6 +75,8 @@ def _read_path(path: Path, request: _Request) -> Model:
 
 def _read(data: memoryview, path: Path | None, request: _Request) -> Model:
     """`path` is the file that the bytes came from, if any: its neighbours may hold the weights."""
+    if model := read_other(data, path, request.label, request.limits):
+        return replace(model, name=path.stem if path else "model")
     try:
         kind = sniff(data)
         if kind in MODELS:
@@ -85,7 +88,7 @@ def _read(data: memoryview, path: Path | None, request: _Request) -> Model:
         model = _unwrap(data, kind, path, replace(request, wrappings=request.wrappings + 1))
     except NotAModel as reason:
         raise ModelError(f"{request.label} {reason}") from None
-    model.name = _model_name(path)
+    model.name, model.path = _model_name(path), None
     return model
 
 
@@ -113,6 +116,7 @@ def _read_model(data: memoryview, kind: Kind, path: Path | None, request: _Reque
     else:
         reader = package("tflite" if kind is Kind.TFLITE else "onnx")
         model = reader.read(data, name=name, folder=path and path.parent, limits=request.limits)
+        model.path = path
     model.name = name
     model.file_size = model.file_size or len(data)
     return model

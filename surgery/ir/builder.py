@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import Decline
 from .graph import Graph
 from .inference import FREE_GROWTH, constant_results, infer_node, infer_partial, result_types
+from .model import Variable
 from .node import CONST, INPUT, NONE, Effect, Node, Value, constant_node
 from .opspec import Operand, OpSpec, find_spec
+from .sharing import interned
 from .types import Type, numpy_dtype
 
 Body = Callable[..., Value | Sequence[Value]]
+NoteKind = Literal["assumed", "warning", "inexact"]
 
 
 def as_values(results: Value | Sequence[Value]) -> list[Value]:
@@ -29,22 +32,26 @@ class Builder:
     """
 
     keeps_packed = False  # whether definitions should leave weights behind their DEQUANTIZE
+    variables: dict[str, Variable] | None = None  # the model's state, if what is built will become part of a model
 
     def __init__(self, growth: int = FREE_GROWTH) -> None:
         self.nodes: list[Node] = []
         self.growth = growth
         self._copied_constants: dict[Node, Value] = {}
 
+    def note(self, kind: NoteKind, text: str) -> None:
+        """Leave word for the user. Only a repair's builder passes it on; inference and evaluation drop it."""
+
     def const(self, data: Any, type: Type | str | None = None) -> Value:
         """A constant. Python floats become float32 and integers int32, unless `type` says otherwise."""
         if type is not None:
             array = np.asarray(data, numpy_dtype(type if isinstance(type, str) else type.dtype))
             full = Type(type, array.shape) if isinstance(type, str) else type.with_shape(array.shape)
-            return self._stage(constant_node(array, full)).output
+            return self._stage(constant_node(interned(array), full)).output
         array = np.asarray(data)
         if not isinstance(data, np.ndarray | np.generic) and array.dtype.kind in "if":
             array = array.astype(np.int32 if array.dtype.kind == "i" else np.float32)
-        return self._stage(constant_node(array)).output
+        return self._stage(constant_node(interned(array))).output
 
     def absent(self) -> Value:
         """Stands for an optional operand that is left out."""
@@ -102,6 +109,29 @@ class Builder:
         """`x` in another shape; `x` itself if it already has it."""
         return x if x.shape == tuple(shape) else self.op("tf.Reshape", x, list(shape))
 
+    def as_rows(self, x: Value, width: int) -> Value:
+        """`x` as a matrix with `width` columns."""
+        if x.shape is not None and len(x.shape) == 2 and x.shape[1] == width:
+            return x
+        return self.reshape(x, [(x.type.size or 0) // width or -1, width])
+
+    def from_rows(self, rows: Value, like: Value, width: int) -> Value:
+        """A matrix with `width` columns in the shape of `like`, but for the last axis."""
+        leading = None if like.shape is None else like.shape[:-1]
+        if leading is not None and leading.count(None) <= 1:
+            return (
+                rows if len(leading) == 1 else self.reshape(rows, [*(-1 if n is None else n for n in leading), width])
+            )
+        sizes = self.op("tf.StridedSlice", self.op("tf.Shape", like), [0], [-1], [1])
+        return self.op("tf.Reshape", rows, self.op("tf.ConcatV2", sizes, [width], 0))
+
+    def vector(self, sizes: Sequence[Value | int]) -> Value:
+        """An int32 vector of numbers, and of values that have one element."""
+        if not any(isinstance(size, Value) for size in sizes):
+            return self.const(sizes, "int32")
+        parts = [self.cast(size, "int32") if isinstance(size, Value) else self.const(size, "int32") for size in sizes]
+        return self.op("tf.Pack", *[self.reshape(part, ()) for part in parts])
+
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         """`x` with its axes in another order; `x` itself if that moves none."""
         return x if list(order) == sorted(order) else self.op("tf.Transpose", x, list(order))
@@ -120,16 +150,24 @@ class Builder:
         types = [value.type for value in operands]
         return self.emit("if", condition, *operands, graphs=[build_graph(types, then), build_graph(types, otherwise)])
 
+    def fold(self, node: Node, growth: int | None = None) -> list[Value] | None:
+        """A node's results as constants, if they are known now and outweigh its operands by at most `growth` bytes."""
+        arrays = None if node.op == CONST else constant_results(node, self.growth if growth is None else growth)
+        if arrays is None:
+            return None
+        pairs = zip(node.outputs, arrays)
+        return [self._stage(constant_node(array, value.type.with_shape(array.shape))).output for value, array in pairs]
+
+    def add_to(self, graph: Graph) -> None:
+        """Add all that was built to a graph. This is for a whole-graph pass; a rule only returns its results."""
+        add_staged(graph, self.nodes)
+
     def _stage(self, node: Node) -> Node:
         self.nodes.append(node)
         return node
 
     def _stage_or_fold(self, node: Node) -> list[Value]:
-        arrays = None if node.op == CONST else constant_results(node, self.growth)
-        if arrays is None:
-            return list(self._stage(node).outputs)
-        pairs = zip(node.outputs, arrays)
-        return [self._stage(constant_node(array, value.type.with_shape(array.shape))).output for value, array in pairs]
+        return self.fold(node) or list(self._stage(node).outputs)
 
     def _operands(self, spec: OpSpec | None, given: list[Any], attrs: dict[str, Any]) -> list[Value]:
         for position, operand in enumerate(spec.operands if spec and attrs else ()):

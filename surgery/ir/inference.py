@@ -143,6 +143,15 @@ def run_kernel(node: Node, spec: OpSpec, arrays: Sequence[Any]) -> list[Any]:
     return results
 
 
+def evaluate(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
+    """A node's results for these operands; None if its op has no kernel, or cannot take them."""
+    spec = node.spec
+    try:
+        return run_kernel(node, spec, arrays) if spec and spec.kernel else None
+    except (*MALFORMED, Decline, MemoryError):
+        return None
+
+
 def stored_bytes(array: Array) -> int:
     """The memory behind an array, which for a repeated value is far less than its size."""
     count = array.itemsize
@@ -174,8 +183,5 @@ def constant_results(node: Node, growth: int = FREE_GROWTH) -> list[Array] | Non
         return None
     if sum(size or 0 for size in sizes) > budget:
         return None
-    try:
-        results = run_kernel(node, spec, arrays)
-    except (*MALFORMED, Decline, MemoryError):
-        return None
+    results = evaluate(node, arrays) or []
     return results if len(results) >= len(sizes) and all(isinstance(r, np.ndarray) for r in results) else None

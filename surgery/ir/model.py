@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .graph import Graph
 from .node import Node
 from .types import Array, Type
+
+DIALECTS = {"tflite": "tfl", "pb": "tf", "onnx": "onnx"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Variable(NamedTuple):
 
 @dataclass
 class Model:
-    """`format` is that of the file it was read from: "tflite", "pb" or "onnx".
+    """`format` is that of the file it was read from: "tflite", "pb", "onnx", or the name of another reader.
 
     `graphs` are the entry points, the main one first. `functions` are graphs that nodes call by name; they are shared
     between copies of the model, so copy one before changing it. `origin` belongs to the reader, for its writer.
@@ -47,6 +50,12 @@ class Model:
     file_size: int = 0
     origin: Any = None
     found_checkpoint: str = ""  # the name of a checkpoint that was read although nobody named it
+    path: Path | None = field(default=None, compare=False)  # the file, if a runtime could open it as it is
+
+    @property
+    def dialect(self) -> str:
+        """The prefix of the ops that it was read into, whose conventions hold for it. "hub" has only our own."""
+        return DIALECTS.get(self.format, "hub")
 
     @property
     def graph(self) -> Graph:

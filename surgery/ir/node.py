@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Decline
+from ..errors import Decline, Reason
 from .opspec import OpSpec, find_spec
-from .types import Array, Shape, Type
+from .traits import SameAs, Trait, find_trait
+from .types import FLOATS, Array, Shape, Type
 
 if TYPE_CHECKING:
     from .graph import Graph
@@ -64,6 +65,11 @@ class Value:
         return self.node.attrs.get("value") if self.node.op == CONST else None
 
     @property
+    def is_quantized(self) -> bool:
+        """Whether its elements are integers that stand for real numbers."""
+        return self.type.quant is not None and self.dtype not in FLOATS
+
+    @property
     def is_absent(self) -> bool:
         """Whether this stands for an optional operand that was left out."""
         return self.node.op == NONE
@@ -97,6 +103,11 @@ class Value:
         size = self.type.size
         return [None] * size if size is not None and size <= 64 else None
 
+    def as_shape(self) -> Shape | None:
+        """The shape that a vector's elements spell, in which -1 leaves a size open. None for anything else."""
+        sizes = self.ints() if self.rank == 1 else None
+        return None if sizes is None else tuple(None if size is None or size < 0 else size for size in sizes)
+
     def constant(self) -> Array:
         """The contents; declines if they are not constant."""
         const = self.const
@@ -107,13 +118,13 @@ class Value:
     def static_rank(self) -> int:
         """The rank; declines if it is unknown."""
         if self.type.shape is None:
-            raise Decline(f"the rank of '{self.label}' is unknown; give the inputs' sizes with --shape")
+            raise Decline(Reason.unsized(f"the rank of '{self.label}' is unknown"))
         return len(self.type.shape)
 
     def static_shape(self) -> tuple[int, ...]:
         """The shape; declines if a size is unknown."""
         if not self.type.is_static:
-            raise Decline(f"the shape of '{self.label}' is not fixed ({self.type}); give input sizes with --shape")
+            raise Decline(Reason.unsized(f"the shape of '{self.label}' is not fixed ({self.type})"))
         return self.type.shape  # type: ignore[return-value]
 
     def __repr__(self) -> str:
@@ -158,6 +169,16 @@ class Node:
     def spec(self) -> OpSpec | None:
         return find_spec(self.op)
 
+    def trait(self, kind: type[Trait]) -> Trait | None:
+        """What the op declares of this kind, such as `Layer`; None if it is no such op."""
+        return find_trait(self.op, kind, self)
+
+    @property
+    def hub_op(self) -> str:
+        """The hub op that does the same job, such as "tf.Add" for "tfl.ADD". Its operands may differ."""
+        same = self.trait(SameAs)
+        return same.op if same else self.op
+
     @property
     def output(self) -> Value:
         return self.outputs[0]
@@ -178,6 +199,11 @@ class Node:
     def is_quantized(self) -> bool:
         return any(value.type.quant for value in self.inputs) or any(value.type.quant for value in self.outputs)
 
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether it computes floats from quantized weights, as opposed to only converting them."""
+        return len(self.inputs) > 1 and bool(self.outputs) and self.output.dtype in FLOATS and self.is_quantized
+
     def data_inputs(self) -> list[Value]:
         """The operands that are data, rather than axes, sizes or conditions."""
         spec = self.spec
@@ -186,13 +212,12 @@ class Node:
         pairs = zip(self.inputs, spec.roles(len(self.inputs)))
         return [value for value, role in pairs if not (role.index or role.condition or value.is_absent)]
 
-    def operand(self, name: str) -> Value | None:
-        """The operand that the op's description calls `name`; None if it is left out."""
-        spec = self.spec
-        for value, role in zip(self.inputs, spec.roles(len(self.inputs)) if spec else ()):
-            if role.name == name:
-                return None if value.is_absent else value
-        return None
+    def operand(self, name: str | int) -> Value | None:
+        """The operand at a position, or the one that the op's description calls `name`; None if it is left out."""
+        if isinstance(name, str):
+            names = [role.name for role in spec.roles(len(self.inputs))] if (spec := self.spec) else []
+            name = names.index(name) if name in names else len(self.inputs)
+        return self.inputs[name] if name < len(self.inputs) and not self.inputs[name].is_absent else None
 
     def __getitem__(self, name: str) -> Any:
         """An attribute, its default, or a constant operand as Python numbers; declines if that is not constant."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..op_modules import OP_MODULES
+from ..plugins import OP_MODULES
 from .types import Type
 
 if TYPE_CHECKING:
@@ -72,7 +72,6 @@ class OpSpec:
 
 
 _SPECS: dict[str, OpSpec] = {}
-_UNLOADED = dict(OP_MODULES)
 
 
 def register(spec: OpSpec) -> OpSpec:
@@ -82,19 +81,20 @@ def register(spec: OpSpec) -> OpSpec:
     return spec
 
 
-def _load(dialect: str) -> None:
-    for module in _UNLOADED.pop(dialect, ()):
-        importlib.import_module(module)
+def load_dialect(dialect: str) -> None:
+    """Python's import lock makes a second thread wait here until the first has registered every op."""
+    if dialect in OP_MODULES:
+        importlib.import_module(OP_MODULES[dialect])
 
 
 def find_spec(op: str) -> OpSpec | None:
     spec = _SPECS.get(op)
-    if spec is None and _UNLOADED:
-        _load(op.rpartition(".")[0])
+    if spec is None and op not in ("const", "input", "none"):
+        load_dialect(op.rpartition(".")[0])
         spec = _SPECS.get(op)
     return spec
 
 
 def specs(dialect: str) -> Iterator[OpSpec]:
-    _load(dialect)
+    load_dialect(dialect)
     return (spec for name, spec in list(_SPECS.items()) if name.rpartition(".")[0] == dialect)

@@ -107,6 +107,10 @@ class Type(NamedTuple):
     def with_shape(self, shape: Any) -> Type:
         return Type(self.dtype, None if shape is None else tuple(shape), self.quant, self.element)
 
+    def is_stored_like(self, other: Type) -> bool:
+        """Whether equal stored elements mean the same in both types."""
+        return (self.dtype, self.quant) == (other.dtype, other.quant)
+
     def widen(self, other: Type) -> Type:
         """The most precise type that holds for a value of either type."""
         if self == other:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ..ir import Array, Node, Shape, Type
+from ..ir.traits import ByNode
 from .declare import primitive
 from .matrices import widened
 from .padding import pad_array
@@ -28,10 +29,12 @@ from .sizes import (
     shape_of_rank,
     zero_of,
 )  # fmt: skip
+from .traits import Convolution, Layer, Sliding
 from .windows import (
     Window,
     channels_last,
     in_data_format,
+    is_channels_first,
     spatial_pads,
     spatial_windows,
     taps,
@@ -41,9 +44,25 @@ from .windows import (
 
 _2D = {"data_format": "NHWC", "dilations": (1, 1, 1, 1), "explicit_paddings": ()}
 _3D = {"data_format": "NDHWC", "dilations": (1, 1, 1, 1, 1)}
+_BACKWARD = "input_sizes:index filter out_backprop"
 
 # Elements of unfolded patches that are multiplied at a time, which bounds memory on large images.
 _PATCH_BUDGET = 1 << 22
+
+
+def _slide(node: Node) -> Sliding:
+    kernel = node["ksizes"][1:-1] if "ksizes" in node.attrs else node.inputs[1].static_shape()
+    return Sliding(spatial_windows(node, kernel[: len(node["strides"]) - 2]))
+
+
+_SLIDES = ByNode(Sliding, _slide)
+
+
+def _traits(*channel_axes: int, data: int = 0, depth_axis: int | None = -2) -> list[object]:
+    def layer(node: Node) -> Layer:
+        return Layer(channel_axes, data, trailing=(len(node["strides"]) - 2) * is_channels_first(node))
+
+    return [ByNode(Layer, layer), _SLIDES, Convolution(0, depth_axis, -1, lambda steps: {"dilations": (1, *steps, 1)})]
 
 
 def _operand_shapes(node: Node) -> tuple[Shape, Shape]:
@@ -97,14 +116,14 @@ def _convolve(x: Array, weights: Array, windows: Sequence[Window]) -> Array:
     return result
 
 
-@primitive("tf.Conv2D", "input filter", _infer_conv, _2D)
-@primitive("tf.Conv3D", "input filter", _infer_conv, _3D)
+@primitive("tf.Conv2D", "input filter", _infer_conv, _2D, traits=_traits(3))
+@primitive("tf.Conv3D", "input filter", _infer_conv, _3D, traits=_traits(4))
 def _conv(node: Node, x: Array, weights: Array) -> Array:
     windows = spatial_windows(node, weights.shape[:-2])
     return to_data_format(node, _convolve(widened(to_channels_last(node, x)), widened(weights), windows))
 
 
-@primitive("tf.DepthwiseConv2dNative", "input filter", _infer_depthwise, _2D)
+@primitive("tf.DepthwiseConv2dNative", "input filter", _infer_depthwise, _2D, traits=_traits(2, 3, depth_axis=None))
 def _depthwise(node: Node, x: Array, weights: Array) -> Array:
     x = np.ascontiguousarray(widened(to_channels_last(node, x)))
     if weights.shape[-1] > 1:
@@ -137,8 +156,8 @@ def _infer_transposed(node: Node) -> Type:
     return Type(common_dtype([weights, x]), in_data_format(node, _transposed_shape(node, given_shape(wanted), *shapes)))
 
 
-@primitive("tf.Conv2DBackpropInput", "input_sizes:index filter out_backprop", _infer_transposed, _2D)
-@primitive("tf.Conv3DBackpropInputV2", "input_sizes:index filter out_backprop", _infer_transposed, _3D)
+@primitive("tf.Conv2DBackpropInput", _BACKWARD, _infer_transposed, _2D, traits=_traits(2, data=2))
+@primitive("tf.Conv3DBackpropInputV2", _BACKWARD, _infer_transposed, _3D, traits=_traits(3, data=2))
 def _transposed_conv(node: Node, wanted: Array, weights: Array, x: Array) -> Array:
     x, weights = widened(to_channels_last(node, x)), widened(weights)
     shape = [size or 0 for size in _transposed_shape(node, tuple(flat(wanted)), weights.shape, x.shape)]
@@ -157,7 +176,7 @@ def _infer_dilation(node: Node) -> Type:
     return Type(common_dtype(node.inputs), _slid_shape(node, x, weights[:2], same_size(x[-1], weights[-1])))
 
 
-@primitive("tf.Dilation2D", "input filter", _infer_dilation)
+@primitive("tf.Dilation2D", "input filter", _infer_dilation, traits=[_SLIDES])
 def _dilation(node: Node, x: Array, weights: Array) -> Array:
     windows = spatial_windows(node, weights.shape[:2])
     views, inside = _tap_views(x, windows), _tap_views(np.ones((1, *x.shape[1:3], 1), bool), windows)
@@ -171,6 +190,6 @@ def _infer_patches(node: Node) -> Type:
     return moved_type(node.inputs[0], _slid_shape(node, x, window, product([*window, x[-1]])))
 
 
-@primitive("tf.ExtractImagePatches", "images", _infer_patches, moves_data=True)
+@primitive("tf.ExtractImagePatches", "images", _infer_patches, traits=[_SLIDES], moves_data=True)
 def _extract_image_patches(node: Node, x: Array) -> Array:
     return np.concatenate(_tap_views(x, spatial_windows(node, node["ksizes"][1:3]), zero_of(node.inputs[0], x)), -1)

@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import Decline
 from ..ir import Array, Builder, Graph, Node, Type, Value, as_values, build_graph
 from ..ir.opspec import Infer, Kernel, Known, OpSpec, Rewrite, parse_operands, register
+from ..ir.traits import give_traits
 
 
 def primitive(
@@ -17,12 +18,17 @@ def primitive(
     infer: Infer,
     defaults: Mapping[str, Any] | None = None,
     known: Known | None = None,
-    **traits: bool,
+    traits: Sequence[object] = (),
+    **flags: bool,
 ) -> Callable[[Kernel], Kernel]:
-    """Describe an op by the decorated NumPy kernel. `traits` are the flags of `OpSpec`."""
+    """Describe an op by the decorated NumPy kernel, `kernel(node, *arrays)`. `infer(node)` gives its results' types.
+
+    `operands` names them, as in "input axis:index". `defaults` are those of its attributes. `flags` are `OpSpec`'s.
+    """
 
     def describe(kernel: Kernel) -> Kernel:
-        register(OpSpec(name, parse_operands(operands), defaults or {}, infer, kernel, None, known=known, **traits))
+        register(OpSpec(name, parse_operands(operands), defaults or {}, infer, kernel, None, known=known, **flags))
+        give_traits(name, *traits)
         return kernel
 
     return describe
@@ -37,14 +43,19 @@ def composite(
     kernel: Kernel | None = None,
     respelling: Callable[[Node], bool] | bool = False,
     known: Known | None = None,
-    **traits: bool,
+    traits: Sequence[object] = (),
+    **flags: bool,
 ) -> Callable[[Rewrite], Rewrite]:
-    """Describe an op by the decorated definition, from which its types and values follow."""
+    """Describe an op by the decorated `definition(node, builder)` in other ops.
+
+    Its types, its values in verification and its repair all follow from that. The arguments are as for `primitive`.
+    """
 
     def describe(definition: Rewrite) -> Rewrite:
         infer_it, run_it = infer or _infer_by_definition, kernel or _run_definition
         roles = parse_operands(operands)
-        register(OpSpec(name, roles, defaults or {}, infer_it, run_it, definition, respelling, known=known, **traits))
+        register(OpSpec(name, roles, defaults or {}, infer_it, run_it, definition, respelling, known=known, **flags))
+        give_traits(name, *traits)
         return definition
 
     return describe
@@ -65,12 +76,9 @@ def expand(node: Node, b: Builder) -> list[Value]:
     return as_values(results)
 
 
-def definition_graph(node: Node, types: Sequence[Type]) -> Graph:
-    """A composite node's definition as a graph."""
-    return graph_of(node, types, expand)
-
-
-def graph_of(node: Node, types: Sequence[Type], rewrite: Callable[[Node, Builder], list[Value]]) -> Graph:
+def definition_graph(
+    node: Node, types: Sequence[Type], rewrite: Callable[[Node, Builder], list[Value]] = expand
+) -> Graph:
     """What `rewrite` builds for a node, as a graph with one input per operand. Constant operands stay constant."""
 
     def body(b: Builder, *inputs: Value) -> list[Value]:

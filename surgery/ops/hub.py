@@ -1,4 +1,4 @@
-"""Registers the hub op set, which is TensorFlow's."""
+"""Registers the hub op set, which is TensorFlow's and a few ops that it lacks."""
 
 from . import (  # noqa: F401
     activations,
@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     indexing,
     joining,
     matrices,
+    neural,
     normalization,
     optionals,
     padding,

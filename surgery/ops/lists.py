@@ -57,19 +57,14 @@ def _shape_from(sizes: Array | None) -> Shape | None:
     return None if sizes is None or sizes.ndim == 0 else tuple(None if size < 0 else int(size) for size in sizes)
 
 
-def declared_shape(element_shape: Value | None) -> Shape | None:
-    """What an `element_shape` operand says of the items. A scalar says nothing, and -1 leaves a size open."""
-    sizes = element_shape.ints() if element_shape is not None and element_shape.rank == 1 else None
-    return None if sizes is None else tuple(None if size is None or size < 0 else size for size in sizes)
-
-
 def list_length(value: Value) -> int | None:
     return value.shape[0] if value.dtype == "list" and value.shape else None
 
 
 def item_type(node: Node) -> Type:
     """The type of the items that a node reads from its list."""
-    declared = Type(node.get("element_dtype", "unknown"), declared_shape(node.operand("element_shape")))
+    shape = node.operand("element_shape")
+    declared = Type(node.get("element_dtype", "unknown"), shape.as_shape() if shape else None)
     element = node.inputs[0].type.element
     return element.refine(declared) if element else declared
 

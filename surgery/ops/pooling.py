@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..ir import Array, Node, Shape, Type
+from ..ir.traits import ByNode
 from .declare import primitive
 from .matrices import widened
 from .padding import pad_array
 from .reductions import lowest
 from .sizes import moved_type, shape_of_rank
-from .windows import axis_windows
+from .traits import Sliding
+from .windows import axis_windows, channels_last, spatial_windows
+
+_TRAITS = [ByNode(Sliding, lambda node: Sliding(spatial_windows(node, channels_last(node, node["ksize"])[1:-1])))]
 
 
 def _pooled_shape(node: Node) -> Shape:
@@ -37,14 +41,14 @@ def _pool(node: Node, x: Array, combine: np.ufunc, fill: Any) -> Array:
     return x
 
 
-@primitive("tf.MaxPool", "input", _infer_max_pool, {"data_format": "NHWC", "explicit_paddings": ()})
-@primitive("tf.MaxPool3D", "input", _infer_max_pool, {"data_format": "NDHWC"})
+@primitive("tf.MaxPool", "input", _infer_max_pool, {"data_format": "NHWC", "explicit_paddings": ()}, traits=_TRAITS)
+@primitive("tf.MaxPool3D", "input", _infer_max_pool, {"data_format": "NDHWC"}, traits=_TRAITS)
 def _max_pool(node: Node, x: Array) -> Array:
     return _pool(node, x, np.maximum, lowest(x.dtype))
 
 
-@primitive("tf.AvgPool", "value", _infer_avg_pool, {"data_format": "NHWC"})
-@primitive("tf.AvgPool3D", "input", _infer_avg_pool, {"data_format": "NDHWC"})
+@primitive("tf.AvgPool", "value", _infer_avg_pool, {"data_format": "NHWC"}, traits=_TRAITS)
+@primitive("tf.AvgPool3D", "input", _infer_avg_pool, {"data_format": "NDHWC"}, traits=_TRAITS)
 def _avg_pool(node: Node, x: Array) -> Array:
     """Padding is left out of the count."""
     ones = np.ones([1 if window == 1 else size for size, window in zip(x.shape, node["ksize"])], np.float32)

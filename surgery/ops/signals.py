@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from ..ir import Array, Node, Type
-from .declare import primitive
+from ..ir import Array, Builder, Node, Type, Value
+from .declare import composite, primitive
 from .sizes import first_operand_type, flat, given_shape
 
 
@@ -38,26 +36,26 @@ primitive("tf.Imag", "input", _infer_part, elementwise=True)(lambda node, x: x.i
 _FAKE_QUANT_DEFAULTS = {"num_bits": 8, "narrow_range": False}
 
 
-def nudged_range(node: Node, low: Any, high: Any) -> tuple[Array, Array, Array]:
-    """A FakeQuant op's bounds and step, with the bounds moved so that zero is one of the steps."""
-    first, last = np.float32(node["narrow_range"]), np.float32(2 ** node["num_bits"] - 1)
-    low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
-    step = (high - low) / (last - first)
-    zero = np.floor(np.clip(first - low / step, first, last) + np.float32(0.5))
-    return (first - zero) * step, (last - zero) * step, step
+_FIXED_RANGE = {**_FAKE_QUANT_DEFAULTS, "min": -6.0, "max": 6.0}
 
 
-@primitive("tf.FakeQuantWithMinMaxVars", "inputs min max", first_operand_type, _FAKE_QUANT_DEFAULTS)
-@primitive("tf.FakeQuantWithMinMaxVarsPerChannel", "inputs min max", first_operand_type, _FAKE_QUANT_DEFAULTS)
-def _fake_quant(node: Node, x: Array, least: Any, most: Any) -> Array:
-    low, high, step = nudged_range(node, least, most)
-    rounded = np.floor((np.clip(x, low, high) - low) * (1 / step) + np.float32(0.5)) * step + low
-    return np.where((least == 0) & (most == 0), np.float32(0), rounded)
+@composite("tf.FakeQuantWithMinMaxVars", "inputs min max", _FAKE_QUANT_DEFAULTS, infer=first_operand_type)
+@composite("tf.FakeQuantWithMinMaxVarsPerChannel", "inputs min max", _FAKE_QUANT_DEFAULTS, infer=first_operand_type)
+@composite("tf.FakeQuantWithMinMaxArgs", "inputs", _FIXED_RANGE, infer=first_operand_type, elementwise=True)
+def _fake_quant(node: Node, b: Builder) -> Value:
+    """The range is first moved so that zero is one of its steps. An empty range gives zeros."""
 
+    def clipped(x: Value, low: Value | int, high: Value | int) -> Value:
+        return b.op("tf.Minimum", b.op("tf.Maximum", x, low), high)
 
-@primitive(
-    "tf.FakeQuantWithMinMaxArgs", "inputs", first_operand_type, {**_FAKE_QUANT_DEFAULTS, "min": -6.0, "max": 6.0},
-    elementwise=True,
-)  # fmt: skip
-def _fake_quant_with_args(node: Node, x: Array) -> Array:
-    return _fake_quant(node, x, node["min"], node["max"])
+    def rounded(x: Value) -> Value:
+        return b.op("tf.Floor", b.op("tf.Add", x, 0.5))
+
+    x, *bounds = node.inputs
+    least, most = bounds or (b.const(node["min"], x.dtype), b.const(node["max"], x.dtype))
+    first, last = int(node["narrow_range"]), 2 ** node["num_bits"] - 1
+    step = b.op("tf.RealDiv", b.op("tf.Sub", most, least), last - first)
+    zero = rounded(clipped(b.op("tf.Sub", first, b.op("tf.DivNoNan", least, step)), first, last))
+    low, high = (b.op("tf.Mul", b.op("tf.Sub", end, zero), step) for end in (first, last))
+    steps = b.op("tf.Mul", b.op("tf.Sub", clipped(x, low, high), low), b.op("tf.DivNoNan", 1, step))
+    return b.op("tf.Add", b.op("tf.Mul", rounded(steps), step), low)

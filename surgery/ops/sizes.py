@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..errors import Decline
+from ..errors import Decline, Reason
 from ..ir import Array, Node, Shape, Type, Value
 
 Size = int | None
@@ -168,5 +168,5 @@ def result_count(node: Node, attribute: str, implied: Size = None) -> int:
     """How many results a node has. One that is being built has none yet, so the attribute or the operands must say."""
     count = same_size(node.attrs.get(attribute), implied, len(node.outputs) or None)
     if count is None:
-        raise Decline(f"{node.op} needs '{attribute}' where sizes are unknown; give the inputs' sizes with --shape")
+        raise Decline(Reason.unsized(f"{node.op} needs '{attribute}' where sizes are unknown"))
     return count

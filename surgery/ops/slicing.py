@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..ir import Array, Node, Type
+from ..ir.traits import ByNode
 from .declare import primitive
 from .sizes import Size, flat, index_into, moved_type, same_size
+from .traits import Slicing
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
@@ -93,7 +95,7 @@ def _infer_strided_slice(node: Node) -> Type:
 
 @primitive(
     "tf.StridedSlice", "input begin:index end:index strides:index", _infer_strided_slice, dict.fromkeys(MASKS, 0),
-    moves_data=True,
+    traits=[ByNode(Slicing, lambda node: Slicing(strided_index(node)))], moves_data=True,
 )  # fmt: skip
 def _strided_slice(node: Node, x: Array, *bounds: Array) -> Array:
     return index_into(x, _subscripts(node, x.ndim, *map(flat, bounds)))

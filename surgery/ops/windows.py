@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ..errors import Decline
+from ..errors import Decline, Reason
 from ..ir import Array, Node
 from .sizes import Size, given_shape, shape_of_rank
 
@@ -54,7 +54,7 @@ class Window(NamedTuple):
         if self.padding == "VALID" or self.size == 1:
             return 0, 0
         if self.size is None or (length is None and self.stride > 1):
-            raise Decline("SAME padding depends on a size that is not fixed; give the inputs' sizes with --shape")
+            raise Decline(Reason.unsized("SAME padding depends on a size that is not fixed"))
         return same_padding(length or 1, self.size, self.stride, self.dilation)
 
     def taps(self, length: int) -> list[slice]:

@@ -41,6 +41,7 @@ class Change:
     removed: Counter[str] = field(default_factory=Counter)
     added: Counter[str] = field(default_factory=Counter)
     examples: list[Example] = field(default_factory=list)
+    is_respelling: bool = False
 
     def note(self, removed: Sequence[Node], added: Sequence[Node]) -> None:
         removed = [node for node in removed if node.op not in (CONST, NONE)]

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from ..ir import CONST, Array, Builder, Model, Node
+from ..dialects import lower
+from ..ir import CONST, Array, Builder, Model, Node, Value
+from ..ir.builder import NoteKind
 from ..ir.inference import FREE_GROWTH
 from ..limits import Limits
+from ..runtimes.registry import Quirk
+from ..targets import Target
 from .changes import Change
-from .passes import Pass, Runs
-
-if TYPE_CHECKING:
-    from ..targets import Target
-
-NoteKind = Literal["assumed", "warning", "inexact"]
+from .passes import Pass, Role, Runs
 
 
 class Note(NamedTuple):
@@ -81,12 +80,16 @@ class Context:
             return True
         return candidate.name in self.requested or not self.requested.isdisjoint(candidate.part_of)
 
+    def named(self, *roles: Role) -> list[str]:
+        """The names of the passes that have these roles, in that order."""
+        return list(dict.fromkeys(item.name for role in roles for item in self.passes if item.role is role))
+
     def record(self, removed: Sequence[Node] = (), added: Sequence[Node] = (), name: str = "") -> None:
         """Log one edit by the running pass. The pipeline knows only by this that the model changed."""
         name = name or self.current
         self.revision += 1
         if name not in self.changes:
-            self.changes[name] = Change(name)
+            self.changes[name] = Change(name, is_respelling=name in self.named(Role.RESPELLS))
         self.changes[name].note(removed, added)
         rebuilt = {node.op for node in added}
         for node in removed:
@@ -96,6 +99,10 @@ class Context:
     def note(self, kind: NoteKind, text: str) -> None:
         if Note(kind, text) not in self.notes:
             self.notes.append(Note(kind, text))
+
+    def carry(self, input: str, output: str, initial: Array | None) -> None:
+        """Tell the user and verification that state has become an input and an output."""
+        self.carried.append(Carried(input, output, initial))
 
     def assume(self, text: str) -> None:
         """Tell the user of a default that was taken."""
@@ -115,13 +122,24 @@ class RuleBuilder(Builder):
     def __init__(self, context: Context, growth: int = FREE_GROWTH) -> None:
         super().__init__(growth)
         self.context = context
-        # ONNX Runtime would quantize a quantized layer's float weights anew, by its own scales.
-        self.keeps_packed = context.target.format == "onnx"
+        self.keeps_packed = Quirk.REQUANTIZES_WEIGHTS in context.target.quirks
+        self.variables = context.model.variables
         self.notes: list[Note] = []
 
     @property
     def target(self) -> Target:
         return self.context.target
+
+    def has(self, *ops: str) -> bool:
+        """Whether the target has a kernel for any of `ops`, under any name.
+
+        A rule that only trades an op for its peer asks this first, so that legalization does not wander in circles.
+        """
+        return any(map(self.target.computes, ops))
+
+    def lower(self, node: Node) -> list[Value] | None:
+        """Build a hub node from the target's own ops. None if it has none for this node."""
+        return lower(node, self, self.target.dialect)
 
     def note(self, kind: NoteKind, text: str) -> None:
         self.notes.append(Note(kind, text))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..errors import Decline, PassError
-from ..ir import CONST, INPUT, NONE, Graph, Node, infer_node
-from .context import Context
-from .passes import Rule
+from ..ir import CONST, INPUT, NONE, Builder, Graph, Model, Node, Value, infer_node
+from ..ops.declare import definition_graph
+from .context import Context, RuleBuilder
+from .passes import Phase, Rule
 from .replacement import commit, stage
 
 # How often the replacement of one node may itself be replaced. Only rules that undo each other get this far.
@@ -50,6 +51,16 @@ def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, 
             pending += [(new, generation + 1) for new in reversed(built)]
 
 
+def simplified(node: Node, b: RuleBuilder, rewrite: Callable[[Node, Builder], list[Value]]) -> list[Value]:
+    """Build what `rewrite` makes of a node, once the simplifying rules have been over it. For large replacements."""
+    context, graph = b.context, definition_graph(node, [value.type for value in node.inputs], rewrite)
+    rules = [p for p in context.passes if isinstance(p, Rule) and p.phase is Phase.SIMPLIFY and context.wants(p)]
+    scratch = Context(Model(context.model.format, [graph]), context.target, limits=context.limits)
+    for _ in range(2):  # the second walk reads from what the first has joined
+        sweep(graph, RuleIndex(rules), scratch)
+    return b.inline(graph, node.inputs)
+
+
 def _infer_if_changed(node: Node, context: Context) -> None:
     """Most walks find most nodes as the last one left them."""
     if node.graphs or context.inferred.get(node) != _inference_state(node):
@@ -65,9 +76,9 @@ def _apply_first(node: Node, rules: Sequence[Rule], context: Context) -> list[No
     for rule in rules:
         try:
             replacement = stage(rule, node, context)
-        except Decline as reason:
+        except Decline as decline:
             if rule.name in context.requested and rule.ops != ("*",):
-                context.declined.setdefault((rule.name, node.op), f"'{node.name}': {reason}")
+                context.declined.setdefault((rule.name, node.op), decline.reason.after(f"'{node.name}': "))
             continue
         if replacement is not None:
             commit(node, replacement, context, rule.name)

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from ..errors import Decline
+from ..errors import Decline, Reason
 from ..ir import CONST, INPUT, NONE, Graph, Node, Value, live_nodes
 from .context import Context
 from .driver import RuleIndex
-from .passes import RESPELL, Phase, Rule
+from .passes import Phase, Role, Rule
 from .replacement import Replacement, commit, inherit, stage
 
 _MAX_DEPTH = 14
@@ -40,6 +40,8 @@ class Failure:
 
 
 class Legalizer:
+    """Finds replacements that the target takes, with the rules of one job."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._target = context.target
@@ -48,7 +50,7 @@ class Legalizer:
         self._path: list[_Step] = []
         self._failures: dict[Hashable, Failure] = {}
         self._winners: dict[Hashable, Rule] = {}
-        self._choosy = False
+        self._minds_preferences = False
 
     def run(self, graph: Graph) -> list[Failure]:
         """Legalize a graph in place, as far as it goes. Returns what stays illegal."""
@@ -71,7 +73,8 @@ class Legalizer:
             return []
         outcome = self._best(node, objection)
         if isinstance(outcome, tuple):
-            name = RESPELL if _restores(node, outcome[1]) else outcome[0].name
+            respellings = self._context.named(Role.RESPELLS) if _restores(node, outcome[1]) else []
+            name = next(iter(respellings), outcome[0].name)
             self._context.repairs.setdefault(node.source, []).append(name)
             commit(node, outcome[1], self._context, name)
             return []
@@ -93,11 +96,11 @@ class Legalizer:
     def _best(self, node: Node, objection: str | None) -> tuple[Rule, Replacement] | Failure:
         """Search first without the ops that the target would rather avoid, then with them."""
         if self._target.has_preferences and not self._path:
-            self._choosy = True
+            self._minds_preferences = True
             try:
                 outcome = self._search(node, objection or "")
             finally:
-                self._choosy = False
+                self._minds_preferences = False
             if isinstance(outcome, tuple) or objection is None:
                 return outcome
         return self._search(node, objection or "")
@@ -111,7 +114,7 @@ class Legalizer:
             return failure
         # The steps of an unrolled loop are alike, so what took a long search once is tried first for the next.
         rules = self._rules[node.op]
-        winner = self._winners.get((self._choosy, _signature(node))) if self._winners else None
+        winner = self._winners.get((self._minds_preferences, _signature(node))) if self._winners else None
         dead_ends = len(self._failures)
         for rule in rules if winner is None else sorted(rules, key=lambda rule: rule is not winner):
             step = (rule, node.op)
@@ -122,14 +125,14 @@ class Legalizer:
             try:
                 staged = stage(rule, node, self._context)
                 outcome = None if staged is None else self._legalize_staged(node, staged)
-            except Decline as reason:
-                failure.add(str(reason))
+            except Decline as decline:
+                failure.add(decline.reason)
                 continue
             finally:
                 self._path.pop()
             if isinstance(outcome, Replacement):
                 if len(self._failures) - dead_ends > _LONG_SEARCH:
-                    self._winners[self._choosy, _signature(node)] = rule
+                    self._winners[self._minds_preferences, _signature(node)] = rule
                 return rule, outcome
             if outcome is not None:
                 failure.depth = max(failure.depth, len(self._path) if outcome.depth else 0)
@@ -168,7 +171,7 @@ class Legalizer:
 
     def _legalize_detached(self, node: Node) -> Replacement | Failure | None:
         objection = self._target.objection(node)
-        if objection is None and self._choosy and self._target.avoids(node):
+        if objection is None and self._minds_preferences and self._target.avoids(node):
             objection = "the target would rather not have it"
         if objection is None:
             inner = [failure for nested in node.graphs for failure in Legalizer(self._context).run(nested)]
@@ -192,11 +195,12 @@ def _restores(node: Node, replacement: Replacement) -> bool:
     )
 
 
-def _explain(rule: Rule, inner: Failure) -> str:
-    cause = inner.reasons[0] if inner.reasons else inner.objection
-    if " would need " in cause or "--" in cause:
+def _explain(rule: Rule, inner: Failure) -> Reason:
+    """Of a chain of ops that each need the next, only the last link is worth reading."""
+    cause, op = Reason(inner.reasons[0] if inner.reasons else inner.objection), inner.node.op
+    if cause.needs or cause.flag:
         return cause
-    return f"{rule.name} would need {inner.node.op.partition('.')[2] or inner.node.op} ({cause})"
+    return Reason(f"{rule.name} would need {op.partition('.')[2] or op} ({cause})", needs=op)
 
 
 def _signature(node: Node) -> Hashable:

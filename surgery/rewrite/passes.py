@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from enum import Enum, IntEnum
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
 from functools import cached_property
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from ..errors import PassError
 from ..ir import Model, Node, Value
+from ..plugins import Extension, installed
 
 if TYPE_CHECKING:
     from .context import Context, RuleBuilder
 
 RuleFunction = Callable[[Node, "RuleBuilder"], Value | Sequence[Value] | None]
 GraphFunction = Callable[[Model, "Context"], None]
-
-
-# Changes of spelling alone are recorded under this name, and left out of summaries.
-RESPELL = "respell"
 
 
 class Phase(IntEnum):
@@ -45,9 +43,23 @@ class Runs(Enum):
     ON_REQUEST = "when named"
 
 
+class Role(Enum):
+    """What a pass is for. `check` reads it to say which pass repairs a blocker."""
+
+    REPAIRS = auto()
+    RESPELLS = auto()  # only changes an op's name, so summaries leave it out
+    RAISES = auto()  # turns another framework's ops into hub ops
+    LOWERS = auto()  # turns hub ops into the target's
+    EXPANDS = auto()  # replaces an op by its definition
+    TIDIES = auto()  # removes what does nothing
+    FOLDS = auto()  # computes constants
+    DROPS_STATE = auto()  # removes variables that change no result
+    PREPARES = auto()  # readies a graph for inference: what a .pb gets when no target or pass is named
+
+
 @dataclass(frozen=True, eq=False)
-class Pass:
-    """Passes that share a `name` are one repair to the user. Naming any of `part_of` runs this pass too.
+class Pass(Extension):
+    """Passes that share a `name` are one repair to the user, and share a `role`. Naming any of `part_of` runs it too.
 
     Within a phase, passes run by rising `priority`, then in the order in which they are listed.
     """
@@ -58,6 +70,7 @@ class Pass:
     runs: Runs
     part_of: tuple[str, ...]
     priority: int
+    role: Role = field(default=Role.REPAIRS, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +106,7 @@ def rule(
     part_of: Sequence[str] = (),
     priority: int = 0,
     undoes: str = "",
+    role: Role = Role.REPAIRS,
 ) -> Callable[[RuleFunction], Rule]:
     """Make a rule of `function(node, builder)`, which returns what replaces each of the node's results.
 
@@ -103,18 +117,26 @@ def rule(
     """
 
     def make(function: RuleFunction) -> Rule:
-        return Rule(name, _summary(function), phase, runs, tuple(part_of), priority, function, ops, quantized, undoes)
+        return Rule(
+            name, _summary(function), phase, runs, tuple(part_of), priority, function, ops, quantized, undoes, role=role
+        )
 
     return make
 
 
 def graph_pass(
-    name: str, phase: Phase, *, runs: Runs = Runs.ALWAYS, part_of: Sequence[str] = (), priority: int = 0
+    name: str,
+    phase: Phase,
+    *,
+    runs: Runs = Runs.ALWAYS,
+    part_of: Sequence[str] = (),
+    priority: int = 0,
+    role: Role = Role.REPAIRS,
 ) -> Callable[[GraphFunction], GraphPass]:
     """Make a pass of `function(model, context)`, which edits the model and tells `context.record` what it did."""
 
     def make(function: GraphFunction) -> GraphPass:
-        return GraphPass(name, _summary(function), phase, runs, tuple(part_of), priority, function)
+        return GraphPass(name, _summary(function), phase, runs, tuple(part_of), priority, function, role=role)
 
     return make
 
@@ -127,3 +149,9 @@ def passes_in(*modules: ModuleType) -> list[Pass]:
         for item in vars(module).values()
         if isinstance(item, Rule | GraphPass) and item.function.__module__ == module.__name__
     ]
+
+
+def installed_passes() -> list[Pass]:
+    if passes := installed(Pass):
+        return passes
+    raise PassError("no passes are installed; install surgery with pip rather than running it from its folder")

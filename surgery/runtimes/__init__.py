@@ -2,8 +2,9 @@
 
 from .arena import arena_size
 from .evaluator import Evaluator
-from .evaluator_values import CannotEvaluate, EvaluationError
-from .process import RUNTIMES, Call, RuntimeFailure, RuntimeUnavailable, Worker, Workers, is_installed
+from .evaluator.values import CannotEvaluate, EvaluationError
+from .process import Call, RuntimeFailure, RuntimeUnavailable, Worker, Workers
+from .registry import RUNTIMES, is_installed
 
 __all__ = [
     "RUNTIMES", "Call", "CannotEvaluate", "EvaluationError", "Evaluator", "RuntimeFailure", "RuntimeUnavailable",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import os
 import pickle
 import re
@@ -18,20 +17,7 @@ from typing import Any, NamedTuple
 
 from ..errors import SurgeryError
 from ..ir import Array
-
-
-class Runtime(NamedTuple):
-    title: str
-    package: str
-    format: str
-
-
-RUNTIMES = {
-    "litert": Runtime("LiteRT", "ai_edge_litert", "tflite"),
-    "tflite-micro": Runtime("TFLite Micro", "tflite_micro", "tflite"),
-    "onnxruntime": Runtime("ONNX Runtime", "onnxruntime", "onnx"),
-    "tensorflow": Runtime("TensorFlow", "tensorflow", "pb"),
-}
+from .registry import RUNTIMES
 
 _SECONDS = 120
 _QUIET = {"OPENBLAS_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "0"}
@@ -59,13 +45,6 @@ class Call(NamedTuple):
     output_names: Sequence[str] = ()
     signature: str | None = None
     clear: bool = False
-
-
-def is_installed(runtime: str) -> bool:
-    try:
-        return importlib.util.find_spec(RUNTIMES[runtime].package) is not None
-    except (ImportError, ValueError):
-        return False
 
 
 class Worker:
@@ -96,7 +75,7 @@ class Worker:
 
     def try_arena(self, model: Path | bytes, size: int) -> None:
         """Load and invoke a model in TFLite Micro with an arena of `size` bytes; raises if that fails."""
-        self._send("arena", model, size)
+        self._send("try_arena", model, size)
         self._receive()
 
     def close(self) -> None:
@@ -104,7 +83,12 @@ class Worker:
         self._log.close()
 
     def _start(self) -> None:
-        command = [sys.executable, "-P", str(Path(__file__).with_name("child.py")), self.runtime]
+        command = [
+            sys.executable,
+            "-P",
+            str(Path(__file__).with_name("child.py")),
+            *RUNTIMES[self.runtime].adapter_place(),
+        ]
         pipe = subprocess.PIPE
         with contextlib.suppress(OSError):  # reported by the first request
             self._process = subprocess.Popen(
@@ -182,9 +166,9 @@ class Worker:
         return RuntimeFailure("; ".join([" ".join(message.split())[:600], *list(causes)[-3:]]))
 
 
-def _portable(call: Call) -> tuple[Any, ...]:
+def _portable(call: Call) -> dict[str, Any]:
     inputs = [x if isinstance(x, int) or x.flags.c_contiguous else x.copy(order="C") for x in call.inputs]
-    return inputs, list(call.input_names), list(call.output_names), call.signature, call.clear
+    return call._replace(inputs=inputs, input_names=[*call.input_names], output_names=[*call.output_names])._asdict()
 
 
 class Workers:

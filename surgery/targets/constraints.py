@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..formats.tflite.versions import data_operand, needed_version, written_version
+from ..formats.tflite.versions import kernel_operand, needed_version, written_version
 from ..ir import Node, Value
 from .checks import CHECKS, Check
-from .definition import Limits
+from .definition import OpLimits
 
 _OPAQUE = ("unknown", "none")
 
@@ -26,7 +26,7 @@ def _type_refusal(value: Value, types: Sequence[str], role: str) -> str:
 
 def _data(node: Node) -> Value | None:
     if node.op.startswith("tfl."):
-        return data_operand(node)
+        return kernel_operand(node)
     return next(iter(node.data_inputs() or node.outputs), None)
 
 
@@ -126,7 +126,7 @@ _TESTS: dict[str, Callable[[Any], Check]] = {
 }
 
 
-def tests_for(limits: Limits) -> Iterator[tuple[str, Check]]:
+def tests_for(limits: OpLimits) -> Iterator[tuple[str, Check]]:
     """Each test with its cause: a key of the limits, or the name of a check. The version says least, so it is last."""
     yield from ((key, make(limits[key])) for key, make in _TESTS.items() if limits.get(key) not in (None, {}))
     yield from ((name, CHECKS[name]) for name in limits.get("checks", ()))

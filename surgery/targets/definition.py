@@ -10,18 +10,18 @@ from typing import Any
 from ..errors import UsageError, did_you_mean
 from ..formats.tflite.schema import tensor_types
 from ..formats.tflite.versions import Release, parse_release
-from . import onnx_checks  # noqa: F401
+from ..ir.model import DIALECTS
+from ..runtimes.registry import RUNTIMES, Quirk
 from .checks import CHECKS
-from .op_names import DIALECTS, attribute_names, full_name
+from .op_names import attribute_names, full_name
 
 FORMAT_VERSION = 1
 EVERY_OP = "*"
 QUANTIZED_TYPES = ("qint8", "quint8", "qint16")
-RUNTIMES = ("litert", "tflite-micro", "tensorflow", "onnxruntime")
 CAUSES = ("missing", "custom", "flex", "scalars")
 
-Limits = Mapping[str, Any]  # one op's limits, by key
-LimitsByOp = Mapping[str, Limits]
+OpLimits = Mapping[str, Any]  # one op's limits, by key
+LimitsByOp = Mapping[str, OpLimits]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Definition:
     description: str = ""
     tested: str = ""
     runtime: str = ""
+    quirks: frozenset[Quirk] | None = None  # by default, the runtime's
     release: Release | None = None
     within: Definition | None = None
     static_shapes: bool = False
@@ -129,6 +130,7 @@ _PLAIN_KEYS: dict[str, Callable[[Any, str], Any]] = {
     "description": _text,
     "tested": _text,
     "runtime": lambda value, key: _known(_text(value, key), RUNTIMES, "a runtime"),
+    "quirks": lambda value, key: frozenset(Quirk(_known(word, Quirk, "a quirk")) for word in _words(value, key)),
     "release": _release,
     "static_shapes": _flag,
     "scalars": _flag,
@@ -139,7 +141,7 @@ _OTHER_KEYS = (
 )  # fmt: skip
 
 
-def merged_limits(general: Limits, particular: Limits) -> Limits:
+def merged_limits(general: OpLimits, particular: OpLimits) -> OpLimits:
     """Each key of `particular` replaces that of `general`, but attributes are replaced one by one."""
     attributes = {**general.get("attributes", {}), **particular.get("attributes", {})}
     return {**general, **particular, "attributes": {name: own for name, own in attributes.items() if own is not None}}

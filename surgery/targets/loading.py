@@ -6,25 +6,38 @@ import codecs
 import os
 import re
 import tomllib
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
+from ..plugins import Extension, installed
 from .definition import Definition, parse_definition
-from .eras import FaithfulFlatbuffer, FaithfulGraphDef
+from .faithful import FaithfulFlatbuffer, FaithfulGraphDef
 from .firmware import header_definition, resolver_definition, without_comments
 from .target import Target
 
-_FOLDER = Path(__file__).parent
+_FOLDER = Path(__file__).with_name("builtin")
 _LARGEST_FILE = 64 << 20  # a sketch may hold its model as a C array
 _RELEASE = re.compile(r"tflite-([0-9]+\.[0-9]+(?:\.[0-9]+)?)")
 _NEUTRAL_OPS = ["while", "if", "state.read", "state.write"]
 
 
+@dataclass(frozen=True)
+class TargetFile(Extension):
+    """A target file that a plug-in offers under the file's own name, as `my-board.toml` gives `--target my-board`."""
+
+    path: str | os.PathLike[str]
+
+
+def _offered() -> dict[str, Path]:
+    return {Path(item.path).stem: Path(item.path) for item in reversed(installed(TargetFile))}
+
+
 def target_names() -> list[str]:
-    """The built-in targets. `tflite-X.Y` is one too, for any release."""
-    names = (path.stem for path in _FOLDER.glob("*.toml"))
+    """The built-in targets and those of plug-ins. `tflite-X.Y` is one too, for any release."""
+    names = {*(path.stem for path in _FOLDER.glob("*.toml")), *_offered()}
     return sorted(names, key=lambda name: (not name.startswith("tflite"), name))
 
 
@@ -53,7 +66,7 @@ def format_target(format: str, keeps_flex: bool = False) -> Target:
 
 
 def _is_built_in(name: str) -> bool:
-    return name in target_names() or _RELEASE.fullmatch(name) is not None
+    return (name in target_names() and name not in _offered()) or _RELEASE.fullmatch(name) is not None
 
 
 @cache
@@ -83,13 +96,17 @@ def _find(name: str, folder: Path, extending: tuple[Path, ...]) -> Definition:
     """A path is taken from `folder`. `extending` are the files that led here."""
     if _is_built_in(name):
         return _built_in(name)
-    path = folder / name
+    path = _offered().get(name, folder / name)
     text = _read_text(path, name)
     if path.resolve() in extending:
         raise UsageError(f"{name} extends itself")
     try:
         data = _parse(text, path)
-        return parse_definition(path.name, data, lambda base: _find(base, path.parent, (*extending, path.resolve())))
+        return parse_definition(
+            name if name in _offered() else path.name,
+            data,
+            lambda base: _find(base, path.parent, (*extending, path.resolve())),
+        )
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
 

@@ -7,18 +7,9 @@ from collections.abc import Collection
 
 from ..errors import UsageError, did_you_mean
 from ..formats.tflite.schema import builtin_names, defaults, options_table
+from ..ir.model import DIALECTS
 
-DIALECTS = {"tflite": "tfl", "pb": "tf", "onnx": "onnx"}
 STATE_OPS = ("state.read", "state.write")
-# What other releases of TensorFlow call the hub's ops.
-OTHER_SPELLINGS = {
-    "tf.Add": ("tf.AddV2",),
-    "tf.BatchMatMulV2": ("tf.BatchMatMul", "tf.BatchMatMulV3"),
-    "tf.ConcatV2": ("tf.Concat",),
-    "tf.GatherV2": ("tf.Gather",),
-    "tf.RealDiv": ("tf.Div",),
-    "tf.ReverseV2": ("tf.Reverse",),
-}
 _NEUTRAL = ("while", "if", *STATE_OPS)
 _BUILTIN_CONTROL = {"WHILE": "while", "IF": "if"}
 

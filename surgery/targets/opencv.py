@@ -7,7 +7,7 @@ it hands from node to node. It also merges some neighbours without looking at wh
 from __future__ import annotations
 
 from ..ir import INPUT, Node, Value
-from .checks import check
+from .checks.registry import check
 
 # The ops whose `data_format` makes OpenCV mark their result as an image.
 IMAGE_LAYERS = ("tf.Conv2D", "tf.DepthwiseConv2dNative", "tf.Conv2DBackpropInput", "tf.MaxPool", "tf.AvgPool")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .definition import Limits
+from .definition import OpLimits
 from .op_names import attribute_names, display_name
 from .target import Target
 
@@ -33,7 +33,7 @@ def _common(lists: Sequence[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(shared))
 
 
-def _notes(op: str, layers: Sequence[Limits]) -> Iterator[str]:
+def _notes(op: str, layers: Sequence[OpLimits]) -> Iterator[str]:
     for key, text in _BOUNDS.items():
         if bounds := [layer[key] for layer in layers if key in layer]:
             yield text.format(max(bounds) if key.startswith("min") else min(bounds))

@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..errors import Reason
 from ..formats.tflite.origins import SPARSE_CONSTANT, TENSOR_OPS
 from ..formats.tflite.schema import builtin_names
 from ..formats.tflite.versions import releases, written_version
 from ..ir import Node
+from ..ir.model import DIALECTS
+from ..ir.traits import spellings_of
+from ..runtimes.registry import RUNTIMES, Quirk, usual_runtime
 from .checks import FINAL_CHECKS, Check
 from .constraints import tests_for
-from .definition import EVERY_OP, Definition, Limits, merged_limits
-from .op_names import OTHER_SPELLINGS, STATE_OPS, display_name
+from .definition import EVERY_OP, Definition, OpLimits, merged_limits
+from .op_names import STATE_OPS, display_name
 
 # The ops that a writer turns these into. A target that has all of them has the op.
 _WRITTEN_AS = {
@@ -43,7 +47,8 @@ class Target:
     format: str  # "tflite", "pb" or "onnx"
     description: str = ""
     tested: str = ""  # in which real runtime the target's rules were checked, or that they were only read
-    runtime: str = ""  # what runs its files in verification: "litert", "tflite-micro", "tensorflow", "onnxruntime"
+    runtime: str = ""  # the name of the `Runtime` that runs its files in verification
+    quirks: frozenset[Quirk] = frozenset()
     static_shapes: bool = False  # every size must be fixed
     scalars: bool = True  # it takes rank-0 data
     has_preferences: bool = False  # `avoids` may say yes
@@ -54,7 +59,16 @@ class Target:
         self.tested, self.runtime = definition.tested, definition.runtime
         self.static_shapes, self.scalars = definition.static_shapes, definition.scalars
         self.has_preferences = bool(definition.avoid)
+        runtime = RUNTIMES.get(self.runtime) or usual_runtime(self.format)
+        self.quirks = (
+            frozenset(runtime.quirks) if runtime and definition.quirks is None else definition.quirks or self.quirks
+        )
         self._tests: dict[str, _Tests | None] = {}
+
+    @property
+    def dialect(self) -> str:
+        """The prefix of its own ops: "tfl", "tf" or "onnx"."""
+        return DIALECTS[self.format]
 
     def objection(self, node: Node, final: bool = False) -> str | None:
         """Why the runtime refuses a node or runs it wrongly; None if it takes it. Nested graphs are not looked at.
@@ -73,8 +87,12 @@ class Target:
 
         For a .pb, an older or newer name of the same op counts.
         """
-        names = (op, *OTHER_SPELLINGS.get(op, ())) if self.format == "pb" else (op,)
+        names = (op, *spellings_of(op, "tf")) if self.dialect == "tf" else (op,)
         return any(self._tests_of(name) is not None for name in names)
+
+    def computes(self, op: str) -> bool:
+        """Whether the target has a hub op, or an op of its own that does the same job."""
+        return self.has(op) or any(map(self.has, spellings_of(op, self.dialect)))
 
     def runtime_error(self, node: Node) -> str | None:
         """What the runtime would print on meeting a node that it refuses."""
@@ -89,7 +107,7 @@ class Target:
             template = template.replace(f"{{{key}}}", word)
         return template
 
-    def limits(self, op: str) -> Iterator[Limits]:
+    def limits(self, op: str) -> Iterator[OpLimits]:
         """Each set of limits that an op must meet: the target's own, its release's, and those of `within`."""
         definition: Definition | None = self.definition
         while definition is not None:
@@ -136,7 +154,7 @@ class Target:
             return self._absence(node.op)
         for cause, test in tests.final if final else tests.early:
             if complaint := test(node):
-                return cause, f"in {self.name}, {display_name(node.op, self.format)} {complaint}"
+                return cause, Reason(complaint).after(f"in {self.name}, {display_name(node.op, self.format)} ")
         return None
 
     def _absence(self, op: str) -> tuple[str, str]:
@@ -146,7 +164,9 @@ class Target:
         if op.startswith("tf.") and self.format == "tflite":
             return "flex", f"{self.name} runs no TensorFlow (Flex) ops"
         if op in STATE_OPS:
-            return "state", f"{self.name} keeps no state between runs; --passes state-to-io makes it explicit"
+            return "state", Reason(
+                f"{self.name} keeps no state between runs; --passes state-to-io makes it explicit", "--passes"
+            )
         if op in ("while", "if") and self.format != "tflite":
             return "control", f"{self.name} has no {'loops' if op == 'while' else 'branches'}"
         if op == SPARSE_CONSTANT:
@@ -166,7 +186,7 @@ def _fixed_sizes(node: Node) -> str | None:
     for value in (*node.inputs, *node.outputs):
         shape = value.type.shape
         if (shape is None or None in shape) and value.dtype not in ("none", "resource"):
-            return f"needs fixed sizes, and '{value.label}' is {value.type}; give the inputs' sizes with --shape"
+            return Reason.unsized(f"needs fixed sizes, and '{value.label}' is {value.type}")
     return None
 
 

@@ -8,7 +8,7 @@ from ..errors import SurgeryError
 from ..ir import Graph, Node, Value
 from .pairing import pinned_value
 from .runners import Evaluated, Trial
-from .subject import family, reached_by_data
+from .subject import reached_by_data
 from .trials import Trials
 
 _BRANCHING = ("tf.Switch", "tf.RefSwitch", "tf.If", "tf.StatelessIf", "if")
@@ -55,4 +55,4 @@ def _live_conditions(graph: Graph, inputs: Sequence[Value]) -> set[Value]:
         pending += fresh
     live = reached_by_data(graph, inputs, through_switches=False)
     conditions = (_condition(node) for node in feeding if node.op in _BRANCHING)
-    return {value for value in conditions if value.node in live and family(value.node) != "loopcond"}
+    return {value for value in conditions if value.node in live and value.node.op != "tf.LoopCond"}

@@ -10,6 +10,7 @@ from functools import cached_property
 from ..errors import LimitError, ModelError, SurgeryError
 from ..ir import Array
 from ..limits import Limits
+from ..ops.traits import Recurrent
 from ..rewrite import Carried
 from ..runtimes import CannotEvaluate, EvaluationError, RuntimeFailure, RuntimeUnavailable, Workers
 from . import data as user_data
@@ -79,9 +80,7 @@ def compare(
 
 def _streams(subject: Subject) -> bool:
     """Whether a fused cell takes one step a run, so that its state is the whole point."""
-    from ..dialects.tflite.state import is_streaming
-
-    return any(is_streaming(node) for node in subject.nodes)
+    return any(cell.streams for node in subject.nodes if (cell := node.trait(Recurrent)))
 
 
 def _listed(objections: Mapping[str, SurgeryError]) -> str:
@@ -151,7 +150,7 @@ class _Comparison:
             )
             for entry in self._entries
         }
-        if isinstance(result, Real) and result.runtime == "tflite-micro":
+        if isinstance(result, Real) and result.runtime.fixed_sizes:
             for sampler in samplers.values():
                 sampler.fix_open_sizes(1)
         if given:

@@ -10,7 +10,7 @@ from ..errors import SurgeryError
 from ..ir import Array, Value
 from .measure import gaps_between
 from .runners import Evaluated, Outcome, Outputs, Run, Runner, Trial
-from .subject import family, reached_by_data
+from .subject import reached_by_data
 
 _FLOAT_NUDGE = 2e-6  # some 16 units in the last place: what reordering a long sum does
 _COARSE_NUDGE = 2e-3  # enough to make a hybrid kernel round its inputs anew
@@ -81,7 +81,7 @@ def _probe(runner: Runner, trial: Trial, size: float, seed: int) -> Outcome:
         computes = spec is not None and not spec.moves_data and (node in live or node.graph not in graphs)
         if not computes or array.dtype.kind != "f":
             return None
-        if family(node) in ("sigmoid", "logistic"):  # runtimes approximate it to an absolute error, however small it is
+        if node.hub_op == "tf.Sigmoid":  # runtimes approximate it to an absolute error, however small it is
             array = np.asarray(array + np.copysign(_SIGMOID_ERROR, size), array.dtype)
         return _nudged(array, size / 8, random)
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..ir import FLOATS, INTEGERS, Array, Model, Node, Value
-from .subject import called_graphs, family
+from ..ir import FLOATS, INTEGERS, Array, Model, Node, Value, find_spec
+from .subject import called_graphs
 
 _VISITS = 400
-_IDENTITIES = ("identity", "cast", "enter", "switch", "refswitch", "stopgradient", "readvariableop")
-_PASSES_ON = (*_IDENTITIES, "merge", "unsqueeze", "flatten", "reshape", "squeeze", "transpose", "slice", "where")
-_GATHERS = ("gather", "resourcegather", "gatherelements")
+_IDENTITIES = ("tf.Identity", "tf.Cast", "tf.Enter", "tf.Switch", "tf.RefSwitch", "tf.ReadVariableOp")
 
 
 @dataclass
@@ -42,12 +40,13 @@ def find_hints(source: Value, model: Model) -> Hints:
                 _note_use(hints, user, slot, model)
             spec = user.spec
             is_index = spec is not None and spec.roles(len(user.inputs))[slot].index
-            is_gathered = family(user) in _GATHERS and slot == 1
+            is_gathered = user.hub_op == "tf.GatherV2" and slot == 1
             hints.is_position |= value.dtype not in FLOATS and (is_index or is_gathered or bool(user.graphs))
             hints.is_index |= is_own and is_gathered
-            if is_index or is_gathered or family(user) in ("shape", "size", "rank"):
+            if is_index or is_gathered or user.hub_op in ("tf.Shape", "tf.Size", "tf.Rank"):
                 continue
-            keeps = family(user) in _PASSES_ON or (spec is not None and spec.moves_data)
+            hub = find_spec(user.hub_op)
+            keeps = user.hub_op in (*_IDENTITIES, "tf.Merge") or any(own and own.moves_data for own in (spec, hub))
             following = [(inner, is_own) for inner in _parameters(user, slot, model)]
             following = following or [(result, is_own and keeps) for result in user.outputs]
             for result, still_own in following:
@@ -64,21 +63,21 @@ def _parameters(node: Node, slot: int, model: Model) -> list[Value]:
 
 
 def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
-    kind, others = family(user), [value for place, value in enumerate(user.inputs) if place != slot]
+    kind, others = user.hub_op, [value for place, value in enumerate(user.inputs) if place != slot]
     rows = _rows(user, slot, model)
     if rows and rows > 0:
         hints.rows = min(rows, hints.rows or rows)
     constant = others[0].const if others else None
     number = _number(others[0]) if others else None
     hints.magnitude = max(hints.magnitude, _magnitude(kind, slot, constant))
-    if kind in ("equal", "notequal") and number is not None:
+    if kind in ("tf.Equal", "tf.NotEqual") and number is not None:
         hints.markers.append(number)
-    elif kind == "sign" or (kind == "cast" and user.output.dtype == "bool"):
+    elif kind == "tf.Sign" or (kind == "tf.Cast" and user.output.dtype == "bool"):
         hints.markers.append(0)
-    elif kind == "sub" and number == 1:  # attention's (1 - mask) * -10000
-        factors = [_number(value) for node, _ in user.output.uses if family(node) == "mul" for value in node.inputs]
+    elif kind == "tf.Sub" and number == 1:  # attention's (1 - mask) * -10000
+        factors = [_number(value) for node, _ in user.output.uses if node.hub_op == "tf.Mul" for value in node.inputs]
         hints.is_mask |= any(abs(factor or 0) >= 1000 for factor in factors)
-    elif kind == "reshape" and slot == 0 and constant is not None:
+    elif kind == "tf.Reshape" and slot == 0 and constant is not None:
         hints.shapes.append(tuple(abs(size) or 1 for size in constant.reshape(-1).tolist()))
     elif others and (shape := _weight_shape(others[0], model)):
         hints.sizes += [size for size in reversed(shape) if size]
@@ -88,9 +87,9 @@ def _magnitude(kind: str, slot: int, constant: Array | None) -> float:
     if constant is None or not 0 < constant.size <= 4 or constant.dtype.kind != "f":
         return 1.0
     size = float(abs(constant).max())
-    if kind == "mul" and size:
+    if kind == "tf.Mul" and size:
         size = 1 / size
-    elif kind not in ("div", "realdiv", "sub") or slot:
+    elif kind not in ("tf.RealDiv", "tf.Sub") or slot:
         return 1.0
     return size if 50 <= size <= 1 << 16 else 1.0
 
@@ -101,13 +100,13 @@ def _number(value: Value) -> float | None:
 
 
 def _rows(user: Node, slot: int, model: Model) -> int | None:
-    kind = family(user)
-    if kind == "onehot" and slot == 0:
+    kind = user.hub_op
+    if kind == "tf.OneHot" and slot == 0:
         return int(_number(user.inputs[1]) or 0)
-    if (kind in _GATHERS and slot == 1) or (kind == "embeddinglookup" and slot == 0):
+    if (kind == "tf.GatherV2" and slot == 1) or (kind == "tfl.EMBEDDING_LOOKUP" and slot == 0):
         shape, axis = _weight_shape(user.inputs[1 - slot], model), user.get("axis", 0)
         return shape[axis] if shape and isinstance(axis, int) and -len(shape) <= axis < len(shape) else None
-    if kind in ("gathernd", "tensorscatterupdate") and slot == 1:
+    if kind in ("tf.GatherNd", "tf.TensorScatterUpdate") and slot == 1:
         used = (user.inputs[1].shape or (None,))[-1]
         return min((size for size in (_weight_shape(user.inputs[0], model) or ())[:used] if size), default=None)
     return None
@@ -118,7 +117,7 @@ def _weight_shape(value: Value, model: Model) -> tuple[int | None, ...] | None:
     for _ in range(4):
         if value.node.name in model.variables:
             return model.variables[value.node.name].type.shape
-        if value.shape or not value.node.inputs or family(value.node) not in _IDENTITIES:
+        if value.shape or not value.node.inputs or value.node.hub_op not in _IDENTITIES:
             break
         value = value.node.inputs[0]
     return value.shape or (value.type.element.shape if value.type.element else None)

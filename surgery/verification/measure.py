@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir import Array, Type, Value
-from .subject import family
+from .subject import DEQUANTIZING
 
 
 class Tolerance(NamedTuple):
@@ -61,7 +61,7 @@ def step_of(output: Value) -> float | None:
     """One quantization step in the units of an output; None if it was never quantized."""
     if output.type.quant:
         return 1.0
-    quant = output.node.inputs[0].type.quant if family(output.node) == "dequantize" else None
+    quant = output.node.inputs[0].type.quant if output.node.op in DEQUANTIZING else None
     return max(quant.scale) if quant else None
 
 

@@ -13,11 +13,11 @@ from ..ir import Array
 from ..limits import Limits
 from ..rewrite import Carried
 from ..runtimes import RUNTIMES, Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers, is_installed
+from ..runtimes.registry import usual_runtime
 from .pairing import Entry, Feedback, bare
 from .subject import Subject
 
 EVALUATOR = "the NumPy evaluator"
-_DEFAULT_RUNTIMES = {"tflite": "litert", "onnx": "onnxruntime", "pb": "tensorflow"}
 
 
 class Run(NamedTuple):
@@ -128,7 +128,7 @@ class Evaluated(Runner):
 class Real(Runner):
     def __init__(self, side: Side, runtime: str, workers: Workers, model: Path | bytes) -> None:
         super().__init__(side)
-        self.runtime, self.title = runtime, RUNTIMES[runtime].title
+        self.runtime, self.title = RUNTIMES[runtime], RUNTIMES[runtime].title
         self._worker, self._model = workers[runtime], model
         self._begun: Sequence[Trial] = ()
 
@@ -158,7 +158,7 @@ class Real(Runner):
             keys = [[names[-1] for names in side] for side in (entry.input_names, entry.output_names)]
             return Call(feeds, keys[0], keys[1], entry.signature.key, self.side.clears)
         inputs, outputs = [value.label for value in entry.graph.inputs], entry.graph.output_names
-        if self.runtime == "tensorflow":
+        if self.runtime.format == "pb":
             from ..formats.tensorflow import tensor_name
 
             inputs, outputs = list(map(tensor_name, inputs)), list(map(tensor_name, outputs))
@@ -172,7 +172,7 @@ def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
     pins_inside = not defaults.union(subject.model.variables).isdisjoint(map(bare, side.pinned))
     others = [entry for entry in chosen if entry.index]
     format = subject.model.format
-    is_out_of_reach = any(format != "tflite" or not entry.signature for entry in others)
+    is_out_of_reach = not all(entry.signature for entry in others)
     if subject.has_flex_ops or side.distrusts_runtime or pins_inside or is_out_of_reach:
         return None
     if any(
@@ -182,10 +182,9 @@ def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
         for value in node.outputs
     ):
         return None  # it would try to allocate that; the evaluator stops at the limit
-    for runtime in (subject.runtime, _DEFAULT_RUNTIMES[format]):
-        takes_format = runtime in RUNTIMES and RUNTIMES[runtime].format == format
-        if takes_format and not (others and runtime == "tflite-micro") and is_installed(runtime):
-            return runtime
+    for runtime in filter(None, (RUNTIMES.get(subject.runtime), usual_runtime(format))):
+        if runtime.format == format and (runtime.has_signatures or not others) and is_installed(runtime.name):
+            return runtime.name
     return None
 
 
@@ -193,7 +192,7 @@ def runners(evaluated: Evaluated, entries: Sequence[int], workers: Workers, is_o
     """The ways to run a side, best first."""
     side = evaluated.side
     subject, runtime = side.subject, real_runtime(side, entries)
-    goes_first = runtime != "tensorflow" or subject.prefers_tensorflow
+    goes_first = not (runtime and RUNTIMES[runtime].is_slow_to_start) or subject.prefers_tensorflow
     # A cut original is worth writing out: the evaluator shares each op's definition with the repairs.
     is_worth_writing = is_original and not subject.is_heavy
     if runtime and goes_first and (model := subject.path or (is_worth_writing and _serialized(side))):

@@ -4,24 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from ..ir import CONST, INPUT, Effect, Graph, Model, Node, Value
+from ..ops.traits import Recurrent
 
 _HALF = ("float16", "bfloat16")
-_READS_NO_ELEMENT = ("shape", "shapen", "size", "rank", "zeroslike", "oneslike")
-_SQUASHING = ("softmax", "sigmoid", "logistic", "tanh")
-
-
-def family(node: Node) -> str:
-    """An op's name without dialect, version, case and underscores: "tfl.GATHER_ND" and "tf.GatherNd" are one."""
-    return _family(node.op)
-
-
-@cache
-def _family(op: str) -> str:
-    return op.rpartition(".")[2].replace("_", "").lower().removesuffix("v2").removesuffix("v3")
+_READS_NO_ELEMENT = ("tf.Shape", "tf.Size", "tf.Rank", "tf.ZerosLike", "tf.OnesLike")
+_SQUASHING = ("tf.Softmax", "tf.Sigmoid", "tf.Tanh")
+DEQUANTIZING = ("tfl.DEQUANTIZE", "tf.Dequantize")
 
 
 def called_graphs(node: Node, model: Model) -> list[Graph]:
@@ -42,7 +34,7 @@ def reached_by_data(graph: Graph, sources: Iterable[Value], through_switches: bo
     pending = list(reached)
     while pending:
         for user in graph.successors(pending.pop()):
-            if user in reached or family(user) in _READS_NO_ELEMENT:
+            if user in reached or user.hub_op in _READS_NO_ELEMENT:
                 continue
             operands = user.inputs[:1] if user.op.endswith("Switch") else user.inputs
             if through_switches or any(value.node in reached for value in operands):
@@ -84,24 +76,24 @@ class Subject:
 
     @property
     def has_flex_ops(self) -> bool:
-        return self.model.format == "tflite" and any(op.startswith("tf.") for op in self.ops)
+        return self.model.dialect == "tfl" and any(op.startswith("tf.") for op in self.ops)
 
     @property
     def has_foreign_ops(self) -> bool:
         """Whether it has ops that a stock runtime of its format is not expected to know."""
-        if self.model.format == "tflite":
+        if self.model.dialect == "tfl":
             return self.has_flex_ops or any(op.startswith("custom.") for op in self.ops)
-        return self.model.format == "onnx" and any("." in op and not _is_standard_onnx(op) for op in self.ops)
+        return self.model.dialect == "onnx" and any("." in op and not _is_standard_onnx(op) for op in self.ops)
 
     @property
     def has_skipped_activation(self) -> bool:
         """Whether it has a fused TANH outside a recurrent op, which TFLite's kernels silently leave out."""
         fused = (node for node in self.nodes if node.attrs.get("fused_activation_function") == "TANH")
-        return any(not node.op.endswith(("LSTM", "RNN", "SVDF")) for node in fused)
+        return any(node.trait(Recurrent) is None for node in fused)
 
     @property
     def can_saturate(self) -> bool:
-        return any(_family(op) in _SQUASHING for op in self.ops)
+        return any(node.hub_op in _SQUASHING for node in {node.op: node for node in self.nodes}.values())
 
     @cached_property
     def is_heavy(self) -> bool:
@@ -114,7 +106,7 @@ class Subject:
     def _coarse_values(self) -> list[Value]:
         """Quantized and half-precision tensors that are computed with, not just converted to float."""
         values = (value for node in self.nodes for value in node.outputs if value.type.quant or value.dtype in _HALF)
-        return [v for v in values if any(family(user) not in ("dequantize", "cast") for user, _ in v.uses) or (
+        return [v for v in values if any(user.hub_op not in (*DEQUANTIZING, "tf.Cast") for user, _ in v.uses) or (
             v.node.op not in (CONST, INPUT))]  # fmt: skip
 
     @property
@@ -133,7 +125,7 @@ class Subject:
     @property
     def _quantizes_by_op(self) -> bool:
         """Outside TFLite, quantization is not in the types."""
-        return any("quant" in _family(op) and not op.endswith("QUANTIZE") for op in self.ops)
+        return any("quant" in op.lower() and not op.endswith("QUANTIZE") for op in self.ops)
 
     @property
     def weight_grids(self) -> set[float | str]:

@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from surgery import job, pipeline
 from surgery.errors import SurgeryError
+from surgery.jobs import plan
 from surgery.limits import Limits
-from surgery.rewrite import Bindings, Context
+from surgery.rewrite import Bindings, Context, pipeline
 from surgery.targets import load_target
 
 from .samples import SAMPLES
@@ -34,7 +34,7 @@ def variant(base, key, ops):
 
 def repair(model, target):
     target = load_target(target) if isinstance(target, str) else target
-    context = job.plan(model.copy(), target.format, target, None, Bindings(), Limits())
+    context = plan.plan_job(model.copy(), target.format, target, None, Bindings(), Limits())
     try:
         pipeline.bind(context)
         failures = pipeline.repair(context)

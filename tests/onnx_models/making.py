@@ -11,10 +11,9 @@ from onnx import helper, numpy_helper
 from support import run_in
 
 import surgery
-from surgery import pipeline
 from surgery.formats import load
-from surgery.plugins import installed_passes
-from surgery.rewrite import Context
+from surgery.rewrite import Context, pipeline
+from surgery.rewrite.passes import installed_passes
 from surgery.runtimes.evaluator import Evaluator
 from surgery.targets import format_target
 

@@ -166,8 +166,8 @@ def test_missing_extra_gives_the_install_command(monkeypatch):
 
 def test_default_path_imports_no_extra():
     script = """
-import sys, surgery.formats.onnx, surgery.plugins, surgery.targets
-surgery.plugins.installed_passes(), surgery.targets.load_target("onnx")
+import sys, surgery.formats.onnx, surgery.rewrite.passes, surgery.targets
+surgery.rewrite.passes.installed_passes(), surgery.targets.load_target("onnx")
 print({"onnx", "onnxruntime", "tf2onnx", "tensorflow"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

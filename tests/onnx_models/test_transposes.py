@@ -8,9 +8,8 @@ from onnx_models.making import assert_raises_exactly, noise, parsed
 from support import assert_close, evaluate, run_in
 
 import surgery
-from surgery import pipeline
-from surgery.plugins import installed_passes
-from surgery.rewrite import Context
+from surgery.rewrite import Context, pipeline
+from surgery.rewrite.passes import installed_passes
 from surgery.targets import format_target
 from surgery.testing import build_model, f32, op_counts
 

@@ -8,10 +8,9 @@ from support import assert_close, evaluate, run_in, run_many
 from tflite_dialect.builtin_cases import NEED_POSITIVE, exact_cases, recurrent_cases, rounding_cases
 from tflite_dialect.making import builtin, inputs_for, quantized
 
-from surgery import pipeline
 from surgery.ir import Model, build_graph, infer_graph
-from surgery.plugins import installed_passes
-from surgery.rewrite import Context
+from surgery.rewrite import Context, pipeline
+from surgery.rewrite.passes import installed_passes
 from surgery.runtimes import Evaluator
 from surgery.targets import load_target
 from surgery.testing import f32, i8, i32, op_counts, weights

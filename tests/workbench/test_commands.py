@@ -13,7 +13,7 @@ from workbench.commands import surgery_command
 
 import surgery
 from surgery import formats
-from surgery.plugins import installed_passes
+from surgery.rewrite.passes import installed_passes
 from surgery.testing import build_model, f32, one_op
 
 LSTM, FACENET = model_path("esp32-lstm"), model_path("facenet")

@@ -84,11 +84,11 @@ def test_a_plug_in_is_found_by_entry_point(tmp_path, monkeypatch):
     (record / "METADATA").write_text("Name: my-passes\nVersion: 1\n")
     (record / "entry_points.txt").write_text("[surgery.passes]\nmine = my_passes:PASSES\n")
     monkeypatch.syspath_prepend(tmp_path)
-    plugins.installed_passes.cache_clear()
+    plugins._by_entry_point.cache_clear()
     try:
         (blocker,) = surgery.check(one_op("custom.Twice", f32(4), types=[f32(4)]), "tflite").blockers
     finally:
-        plugins.installed_passes.cache_clear()
+        plugins._by_entry_point.cache_clear()
     assert (blocker.op, blocker.repair) == ("Twice", "my-twice")
 
 

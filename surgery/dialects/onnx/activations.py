@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -46,10 +45,6 @@ def _hard_sigmoid(b: Builder, x: Value, alpha: float, beta: float) -> Value:
     return clamped(b, _affine(b, x, alpha, beta), 0, 1)
 
 
-def _hard_swish(b: Builder, x: Value) -> Value:
-    return scaled(b, b.op("tf.Mul", x, b.op("tf.Relu6", b.op("tf.Add", x, 3))), 1 / 6)
-
-
 def _shrink(b: Builder, x: Value, bias: float, lambd: float) -> Value:
     upper = b.op("tf.SelectV2", b.op("tf.Greater", x, lambd), b.op("tf.Sub", x, bias), 0)
     return b.op("tf.SelectV2", b.op("tf.Less", x, -lambd), b.op("tf.Add", x, bias), upper)
@@ -68,7 +63,7 @@ ACTIVATIONS = {
         lambda b, x, alpha, gamma: scaled(b, _elu(b, x, alpha), gamma), {"alpha": 1.67326319, "gamma": 1.05070102}
     ),
     "HardSigmoid": Activation(_hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "HardSwish": Activation(_hard_swish, {}),
+    "HardSwish": _plain("nn.HardSwish"),
     "Mish": Activation(lambda b, x: b.op("tf.Mul", x, b.op("tf.Tanh", b.op("tf.Softplus", x))), {}),
     "Swish": Activation(lambda b, x, alpha: b.op("tf.Mul", x, b.op("tf.Sigmoid", scaled(b, x, alpha))), {"alpha": 1.0}),
     "Shrink": Activation(_shrink, {"bias": 0.0, "lambd": 0.5}),
@@ -95,18 +90,12 @@ def _prelu(node: Node, b: Builder) -> Value:
     x, slope = node.inputs
     if node[OPSET] < 7 and slope.rank == 1:
         slope = per_channel(b, slope, x)
-    return b.op("tf.Add", _relu(b, x), b.op("tf.Mul", _negative_part(b, x), slope))
+    return b.op("nn.PRelu", x, slope)
 
 
 @define("Gelu", "x", approximate="none")
 def _gelu(node: Node, b: Builder) -> Value:
-    (x,) = node.inputs
-    if node["approximate"] == "tanh":
-        cubic = b.op("tf.Add", x, scaled(b, b.op("tf.Mul", b.op("tf.Mul", x, x), x), 0.044715))
-        curve = b.op("tf.Tanh", scaled(b, cubic, math.sqrt(2 / math.pi)))
-    else:
-        curve = b.op("tf.Erf", scaled(b, x, math.sqrt(0.5)))
-    return b.op("tf.Mul", scaled(b, x, 0.5), b.op("tf.Add", curve, 1))
+    return b.op("nn.Gelu", *node.inputs, approximate=node["approximate"] == "tanh")
 
 
 def _define_softmax(op_type: str) -> None:

@@ -73,13 +73,9 @@ def product(b: Builder, sizes: Sequence[Value]) -> Value:
     return reduce(lambda first, second: b.op("tf.Mul", first, second), sizes) if sizes else b.const(1)
 
 
-def vector(b: Builder, sizes: Sequence[Value | int]) -> Value:
-    return b.op("tf.Pack", *[b.const(s) if isinstance(s, int) else s for s in sizes]) if sizes else b.const([], "int32")
-
-
 def reshaped(b: Builder, x: Value, sizes: Sequence[Value | int]) -> Value:
     """`x` in another shape, which is a constant if at most one size is unknown."""
-    shape = vector(b, sizes)
+    shape = b.vector(sizes)
     known = shape.ints() or []
     if known.count(None) == 1 and all(size is None or size > 0 for size in known):
         return b.op("tf.Reshape", x, [-1 if size is None else size for size in known])
@@ -107,7 +103,7 @@ def split(b: Builder, x: Value, axis: int, count: int) -> list[Value]:
 
 
 def zeros(b: Builder, sizes: Sequence[Value | int], dtype: str) -> Value:
-    return b.op("tf.Fill", vector(b, sizes), b.const(0, dtype))
+    return b.op("tf.Fill", b.vector(sizes), b.const(0, dtype))
 
 
 def clamped(b: Builder, x: Value, low: Any, high: Any) -> Value:
@@ -120,5 +116,5 @@ def scaled(b: Builder, x: Value, factor: float) -> Value:
 
 def stored_at(b: Builder, buffer: Value, position: Value, item: Value) -> Value:
     """`buffer` with one position of its first axis replaced."""
-    start = vector(b, [position, *[0] * item.static_rank()])
+    start = b.vector([position, *[0] * item.static_rank()])
     return b.op("tf.XlaDynamicUpdateSlice", buffer, b.op("tf.ExpandDims", item, 0), start)

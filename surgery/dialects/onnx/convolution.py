@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ...errors import Decline
+from ...errors import Decline, Reason
 from ...ir import Builder, Node, Value
-from .building import joined, size_of, sliced, split, vector
+from .building import joined, size_of, sliced, split
 from .declare import define
 from .windows import Axis, Pads, channels_last, padding_mode, paddings, per_axis, window_axes
 
@@ -70,7 +70,7 @@ def _crops(node: Node, axes: Sequence[Axis]) -> list[Pads]:
     crops = []
     for axis, extra, size in zip(axes, extras, wanted, strict=True):
         if size is not None and axis.size is None:
-            raise Decline("its output_shape needs the input's size; give the inputs' sizes with --shape")
+            raise Decline(Reason.unsized("its output_shape needs the input's size"))
         if size is None and not node["auto_pad"].startswith("SAME"):
             crops.append((axis.explicit[0], axis.explicit[1] - extra))
             continue
@@ -96,7 +96,7 @@ def _conv_transpose(node: Node, b: Builder) -> Value:
     def full(image: Value, filters: Value) -> Value:
         sizes = [b.op("tf.Mul", size_of(b, image, i + 1), axis.stride) for i, axis in enumerate(axes)]
         sizes = sizes if is_same else [b.op("tf.Add", size, over) for size, over in zip(sizes, overhangs)]
-        shape = vector(b, [size_of(b, image, 0), *sizes, filters.static_shape()[2]])
+        shape = b.vector([size_of(b, image, 0), *sizes, filters.static_shape()[2]])
         strides, mode = per_axis([axis.stride for axis in axes]), "SAME" if is_same else "VALID"
         return b.op("tf.Conv2DBackpropInput", shape, filters, image, strides=strides, padding=mode)
 

@@ -19,6 +19,7 @@ from . import (  # noqa: F401
     reductions,
     resizing,
     shapes,
+    traits,
 )  # fmt: skip
 from .declare import DEFINED
 from .reference import reference_types, reference_values

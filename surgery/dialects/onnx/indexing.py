@@ -21,7 +21,6 @@ from .building import (
     size_of,
     sizes_of,
     sliced,
-    vector,
 )  # fmt: skip
 from .declare import define
 
@@ -75,7 +74,7 @@ def _slice(node: Node, b: Builder) -> Value:
     x = sliced(b, x, runs)
     if len(runs) == count:
         return x
-    return b.op("tf.StridedSlice", x, vector(b, begin), vector(b, end), strides, begin_mask=whole, end_mask=whole)
+    return b.op("tf.StridedSlice", x, b.vector(begin), b.vector(end), strides, begin_mask=whole, end_mask=whole)
 
 
 def _from_front(b: Builder, indices: Value, size: Value) -> Value:
@@ -99,7 +98,7 @@ def _gather(node: Node, b: Builder) -> Value:
 
 def _coordinates(b: Builder, x: Value, indices: Value) -> Value:
     depth = size_of(b, indices, -1).constant().item()
-    return _from_front(b, indices, vector(b, sizes_of(b, x)[:depth]))
+    return _from_front(b, indices, b.vector(sizes_of(b, x)[:depth]))
 
 
 @define("GatherND", "x indices:index", batch_dims=0)
@@ -190,7 +189,7 @@ def _pad_at_run_time(node: Node, b: Builder, pads: Value, axes: Sequence[int]) -
     """A negative amount crops."""
     x = node.inputs[0]
     before, after = (
-        vector(b, [element(b, pads, side + axes.index(axis)) if axis in axes else 0 for axis in range(x.static_rank())])
+        b.vector([element(b, pads, side + axes.index(axis)) if axis in axes else 0 for axis in range(x.static_rank())])
         for side in (0, len(axes))
     )
     start = b.op("tf.Maximum", b.op("tf.Sub", 0, before), 0)

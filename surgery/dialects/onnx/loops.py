@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...errors import Decline
+from ...errors import Decline, Reason
 from ...ir import INPUT, UNKNOWN, Builder, Graph, Node, OpSpec, Type, Value, infer_graph
 from ...ir.opspec import register
-from .building import INT32, as_index, as_scalar, clamped, element, joined, stored_at, vector, zeros
+from .building import INT32, as_index, as_scalar, clamped, element, joined, stored_at, zeros
 from .declare import DEFINED
 from .names import CAPTURES
 
@@ -85,14 +85,14 @@ class _Stack:
 
     def __init__(self, item: Type, trips: Value | None) -> None:
         if item.shape is None:
-            raise Decline("the rank of one of its scan outputs is unknown; give the inputs' sizes with --shape")
+            raise Decline(Reason.unsized("the rank of one of its scan outputs is unknown"))
         self._dtype, self._shape = item.dtype, item.shape
         self._trips = trips if item.is_static else None
 
     def start(self, b: Builder) -> list[Value]:
         """The contents, and the shape of an item."""
         sizes = [size or 0 for size in self._shape]
-        return [zeros(b, [self._trips, *sizes] if self._trips else [0], self._dtype), vector(b, [1, *sizes])]
+        return [zeros(b, [self._trips, *sizes] if self._trips else [0], self._dtype), b.vector([1, *sizes])]
 
     def add(self, b: Builder, iteration: Value, item: Value, contents: Value, shape: Value) -> list[Value]:
         if self._trips:
@@ -102,7 +102,7 @@ class _Stack:
 
     def finish(self, b: Builder, count: Value, contents: Value, shape: Value) -> Value:
         sizes = [element(b, shape, axis) if size is None else size for axis, size in enumerate(self._shape, 1)]
-        return contents if self._trips else b.op("tf.Reshape", contents, vector(b, [count, *sizes]))
+        return contents if self._trips else b.op("tf.Reshape", contents, b.vector([count, *sizes]))
 
 
 def _trip_limit(b: Builder, trips: Value | None) -> Value:

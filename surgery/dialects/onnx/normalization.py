@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from ...errors import Decline
 from ...ir import Builder, Node, Value
+from ...ops.neural import standardized
 from ...ops.sizes import normalize_axis
 from .building import moved, per_channel, product, reshaped, sizes_of
 from .declare import define
@@ -31,24 +30,6 @@ def _batch_normalization(node: Node, b: Builder) -> Value:
     return b.op("tf.Add", b.op("tf.Mul", x, factor), shift)
 
 
-def _mean(b: Builder, x: Value, axes: Iterable[int]) -> Value:
-    return REDUCTIONS["Mean"](b, x, list(axes), True)
-
-
-def _inverse_root_mean_square(b: Builder, x: Value, axes: range, epsilon: float) -> Value:
-    return b.op("tf.Rsqrt", b.op("tf.Add", _mean(b, b.op("tf.Mul", x, x), axes), epsilon))
-
-
-def _standardized(b: Builder, x: Value, first_axis: int, epsilon: float) -> tuple[Value, Value, Value]:
-    """`x` with mean 0 and variance 1 over the axes from `first_axis` on, its mean, and 1 over its deviation."""
-    axes = range(normalize_axis(first_axis, x.static_rank()), x.static_rank())
-    wide = b.cast(x, "float32") if x.dtype == "float16" else x
-    mean = _mean(b, wide, axes)
-    centred = b.op("tf.Sub", wide, mean)
-    inverse = _inverse_root_mean_square(b, centred, axes, epsilon)
-    return b.cast(b.op("tf.Mul", centred, inverse), x.dtype), mean, inverse
-
-
 def _scale_channels(b: Builder, x: Value, scale: Value, offset: Value) -> Value:
     return b.op("tf.Add", b.op("tf.Mul", x, per_channel(b, scale, x)), per_channel(b, offset, x))
 
@@ -56,7 +37,7 @@ def _scale_channels(b: Builder, x: Value, scale: Value, offset: Value) -> Value:
 @define("InstanceNormalization", "x scale offset", epsilon=1e-5)
 def _instance_normalization(node: Node, b: Builder) -> Value:
     x, scale, offset = node.inputs
-    return _scale_channels(b, _standardized(b, x, 2, node["epsilon"])[0], scale, offset)
+    return _scale_channels(b, standardized(b, x, 2, node["epsilon"])[0], scale, offset)
 
 
 @define("GroupNormalization", "x scale offset", epsilon=1e-5, own_types=True)
@@ -64,7 +45,7 @@ def _group_normalization(node: Node, b: Builder) -> Value:
     x, scale, offset = node.inputs
     sizes, count = sizes_of(b, x), node["num_groups"]
     groups = reshaped(b, x, [sizes[0], count, b.op("tf.FloorDiv", product(b, sizes[1:]), count)])
-    groups = _standardized(b, groups, 2, node["epsilon"])[0]
+    groups = standardized(b, groups, 2, node["epsilon"])[0]
     if node[OPSET] < 21:
         return reshaped(b, _scale_channels(b, groups, scale, offset), sizes)
     return _scale_channels(b, reshaped(b, groups, sizes), scale, offset)
@@ -72,10 +53,9 @@ def _group_normalization(node: Node, b: Builder) -> Value:
 
 @define("LayerNormalization", "x scale offset", axis=-1, epsilon=1e-5)
 def _layer_normalization(node: Node, b: Builder) -> list[Value]:
-    result, *statistics = _standardized(b, node.inputs[0], node["axis"], node["epsilon"])
-    result, offset = b.op("tf.Mul", result, node.inputs[1]), node.operand("offset")
-    result = result if offset is None else b.op("tf.Add", result, offset)
-    return [result, *(b.cast(value, "float32") for value in statistics)][: len(node.outputs)]
+    result = b.op("nn.LayerNorm", *node.inputs[:2], node.operand("offset"), axis=node["axis"], epsilon=node["epsilon"])
+    statistics = standardized(b, node.inputs[0], node["axis"], node["epsilon"])[1 : len(node.outputs)]
+    return [result, *(b.cast(value, "float32") for value in statistics)]
 
 
 @define("RMSNormalization", "x scale", axis=-1, epsilon=1e-5)
@@ -83,15 +63,18 @@ def _rms_normalization(node: Node, b: Builder) -> Value:
     x, scale = node.inputs
     wide = b.cast(x, "float32") if x.dtype == "float16" else x
     axes = range(normalize_axis(node["axis"], x.static_rank()), x.static_rank())
-    result = b.op("tf.Mul", wide, _inverse_root_mean_square(b, wide, axes, node["epsilon"]))
+    mean_square = b.op("tf.Mean", b.op("tf.Mul", wide, wide), list(axes), keep_dims=True)
+    result = b.op("tf.Mul", wide, b.op("tf.Rsqrt", b.op("tf.Add", mean_square, node["epsilon"])))
     return b.op("tf.Mul", b.cast(result, scale.dtype), scale)
 
 
 @define("LpNormalization", "x", axis=-1, p=2)
 def _lp_normalization(node: Node, b: Builder) -> Value:
     (x,) = node.inputs
-    norm = REDUCTIONS[f"L{node['p']}"](b, x, [normalize_axis(node["axis"], x.static_rank())], True)
-    return b.op("tf.DivNoNan", x, norm)
+    axis = normalize_axis(node["axis"], x.static_rank())
+    if node["p"] == 2:
+        return b.op("nn.L2Normalize", x, axis=axis, epsilon=0.0)
+    return b.op("tf.DivNoNan", x, REDUCTIONS[f"L{node['p']}"](b, x, [axis], True))
 
 
 @define("LRN", "x", alpha=1e-4, beta=0.75, bias=1.0)

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import Decline
+from ...errors import Decline, Reason
 from ...ir import FLOATS, Array, Builder, Node, Value
 from ...ops.sizes import normalize_axis
-from .building import as_index, element, given, size_of, vector
+from .building import as_index, element, given, size_of
 from .declare import define
 from .names import OPSET
 
 _HALF = np.float32(0.5)
 _ANY_SIZE = 16
-_UNKNOWN_SIZES = "this kind of resizing needs fixed sizes; give the inputs' sizes with --shape"
+_UNKNOWN_SIZES = Reason.unsized("this kind of resizing needs fixed sizes")
 
 # The hub's settings for each (coordinates, rounding) that it has. Linear resizing has no rounding.
 _CORNERS, _CENTRES = {"align_corners": True}, {"half_pixel_centers": True}
@@ -131,7 +131,7 @@ def _as_image(b: Builder, x: Value, stretches: Sequence[_Stretch], op: str, sett
     sizes = {stretch.axis: stretch.new for stretch in stretches}
     for height, order, back in ((2, (0, 2, 3, 1), (0, 3, 1, 2)), (1, (0, 1, 2, 3), (0, 1, 2, 3))):
         if x.rank == 4 and sizes.keys() <= {height, height + 1}:
-            size = vector(b, [sizes.get(axis) or size_of(b, x, axis) for axis in (height, height + 1)])
+            size = b.vector([sizes.get(axis) or size_of(b, x, axis) for axis in (height, height + 1)])
             return b.transpose(b.cast(b.op(op, b.transpose(x, order), size, **settings), x.dtype), back)
     return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...errors import Decline
+from ...errors import Decline, Reason
 from ...ir import Builder, Node, Value, dtype_name
 from ...ops.sizes import normalize_axes, normalize_axis
 from .building import (
@@ -20,7 +20,6 @@ from .building import (
     sizes_of,
     sliced,
     split,
-    vector,
 )  # fmt: skip
 from .declare import define
 from .protos import COMPUTABLE
@@ -41,7 +40,7 @@ def _size(node: Node, b: Builder) -> Value:
 def _elements(shape: Value) -> list[int | None]:
     sizes = shape.ints()
     if sizes is None:
-        raise Decline(f"the length of '{shape.label}' is unknown; give the inputs' sizes with --shape")
+        raise Decline(Reason.unsized(f"the length of '{shape.label}' is unknown"))
     return sizes
 
 
@@ -110,7 +109,7 @@ def _split(node: Node, b: Builder) -> list[Value]:
         return split(b, x, axis, count)
     part = b.op("tf.FloorDiv", b.op("tf.Add", whole, count - 1), count)
     rest = b.op("tf.Sub", whole, b.op("tf.Mul", part, count - 1))
-    return b.emit("tf.SplitV", x, vector(b, [*[part] * (count - 1), rest]), axis, num_split=count)
+    return b.emit("tf.SplitV", x, b.vector([*[part] * (count - 1), rest]), axis, num_split=count)
 
 
 @define("Tile", "x repeats:index")
@@ -132,7 +131,7 @@ def _expand(node: Node, b: Builder) -> Value:
                 return other if size.const == 1 else size
         return b.op("tf.SelectV2", b.op("tf.Equal", first, 1), second, first)
 
-    sizes = vector(b, list(map(broadcast, [one] * extra + own, [one] * -extra + wanted)))
+    sizes = b.vector(list(map(broadcast, [one] * extra + own, [one] * -extra + wanted)))
     return x if x.type.is_static and sizes.ints() == list(x.static_shape()) else b.op("tf.BroadcastTo", x, sizes)
 
 

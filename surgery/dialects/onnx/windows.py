@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...errors import Decline
+from ...errors import Decline, Reason
 from ...ir import Builder, Node, Value
 from .building import moved
 
@@ -28,7 +28,7 @@ class Axis(NamedTuple):
     @property
     def explicit(self) -> Pads:
         if self.pads is None:
-            raise Decline("its padding depends on a size that is unknown; give the inputs' sizes with --shape")
+            raise Decline(Reason.unsized("its padding depends on a size that is unknown"))
         return self.pads
 
     def same(self) -> Pads | None:

@@ -10,23 +10,39 @@ import numpy as np
 from ...errors import Decline
 from ...ir import INTEGERS, Array, Builder, Node, Type, Value, find_spec
 from ...ir.opspec import OpSpec, register
-from ...ops import hub  # noqa: F401
+from ...ir.traits import SameAs, give_traits
 from ...ops.declare import composite, expand
 from ...ops.indexing import check_indices
 from ...ops.sizes import first_operand_type, index_into, moved_type, same_shape, unknown_sizes
-from . import dataflow  # noqa: F401
 
-# The same operands and attributes under another name.
-_RENAMED = {
-    "AddV2": "Add", "Inv": "Reciprocal", "Rint": "Round", "TruncateMod": "Mod", "BiasAddV1": "BiasAdd",
-    "BatchMatMul": "BatchMatMulV2", "BatchMatrixBandPart": "MatrixBandPart", "BatchMatrixDiag": "MatrixDiag",
-    "ParallelDynamicStitch": "DynamicStitch", "AccumulateNV2": "AddN",
+# Every other name that a hub op has had.
+_SPELLINGS = {
+    "AddV2": SameAs("tf.Add"),
+    "BatchMatMul": SameAs("tf.BatchMatMulV2", is_older=True),
+    "BatchMatMulV3": SameAs("tf.BatchMatMulV2"),
+    "Concat": SameAs("tf.ConcatV2", is_older=True),
+    "Div": SameAs("tf.RealDiv", also="tf.TruncateDiv", is_older=True),
+    "Gather": SameAs("tf.GatherV2", is_older=True),
+    "Inv": SameAs("tf.Reciprocal", also="tf.RealDiv", is_written=False, is_older=True),  # later releases forbid it
+    "Reverse": SameAs("tf.ReverseV2"),
+    "Rint": SameAs("tf.Round"),
+    **{
+        name: SameAs(f"tf.{hub}", is_written=False)
+        for name, hub in {
+            "AccumulateNV2": "AddN", "BatchMatrixBandPart": "MatrixBandPart", "BatchMatrixDiag": "MatrixDiag",
+            "BiasAddV1": "BiasAdd", "ParallelDynamicStitch": "DynamicStitch", "ResourceGather": "GatherV2",
+            "ShapeN": "Shape", "TruncateMod": "Mod",
+        }.items()
+    },
 }  # fmt: skip
+# Those whose operands and attributes are the hub op's too.
+_RENAMED = ("AddV2", "Inv", "Rint", "TruncateMod", "BiasAddV1", "BatchMatMul", "BatchMatrixBandPart", "BatchMatrixDiag",
+            "ParallelDynamicStitch", "AccumulateNV2")  # fmt: skip
 _DIAGONAL_OPERANDS = "diagonal k:index num_rows:index num_cols:index padding_value"
 
 
 def _hub_spec(name: str) -> OpSpec:
-    spec = find_spec(f"tf.{name}")
+    spec = find_spec(name)
     assert spec is not None
     return spec
 
@@ -38,8 +54,10 @@ def _rename(old: str, new: OpSpec) -> None:
     register(replace(new, name=f"tf.{old}", definition=definition, respelling=True))
 
 
-for _old, _new in _RENAMED.items():
-    _rename(_old, _hub_spec(_new))
+for _name, _trait in _SPELLINGS.items():
+    give_traits(f"tf.{_name}", _trait)
+for _name in _RENAMED:
+    _rename(_name, _hub_spec(_SPELLINGS[_name].op))
 
 
 def _pass_on(node: Node, b: Builder) -> Value:
@@ -48,6 +66,7 @@ def _pass_on(node: Node, b: Builder) -> Value:
 
 def _describe_pass_through(name: str, operands: str, infer: Callable[[Node], Type] = first_operand_type) -> None:
     composite(f"tf.{name}", operands, infer=infer, kernel=lambda node, x, *shown: [x], respelling=True)(_pass_on)
+    give_traits(f"tf.{name}", SameAs("tf.Identity", is_written=False))
 
 
 def _infer_ensured(node: Node) -> Type:
@@ -68,7 +87,7 @@ def _is_float_division(node: Node) -> bool:
     return dtype is not None and dtype not in INTEGERS
 
 
-_DIVISION = _hub_spec("RealDiv")
+_DIVISION = _hub_spec("tf.RealDiv")
 
 
 @composite(

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from ...errors import Decline
 from ...ir import Builder, Node, Value
-from .describe import activate, clip
+from ...ops.traits import FusesActivation
+from .describe import clip
 from .table import ACTIVATION
 
 Weights = Mapping[str, Value]
@@ -84,13 +85,13 @@ def lstm(node: Node, b: Builder, operands: Operands, norms: Operands, auxiliary:
                     total = b.op("tf.Add", total, b.op("tf.Mul", source, w[f"{name}_{kind}"]))
             if f"{name}_norm" in w:
                 total = b.op("tf.Add", b.op("tf.Mul", _normalized(b, total), w[f"{name}_norm"]), w[f"{name}_bias"])
-            return activate(b, total, function) if name == "cell" else b.op("tf.Sigmoid", total)
+            return FusesActivation.apply(b, total, function) if name == "cell" else b.op("tf.Sigmoid", total)
 
         forget = gate("forget", memory)
         admit = gate("input", memory) if "input" in gates else b.op("tf.Sub", 1, forget)
         memory = b.op("tf.Add", b.op("tf.Mul", forget, memory), b.op("tf.Mul", admit, gate("cell", memory)))
         memory = _limited(b, memory, cell_clip)
-        output = b.op("tf.Mul", gate("output", memory), activate(b, memory, function))
+        output = b.op("tf.Mul", gate("output", memory), FusesActivation.apply(b, memory, function))
         if "projection" in w:
             output = _limited(b, _affine(b, output, w["projection"], w.get("projection_bias")), node["proj_clip"])
         return output, [output, memory]
@@ -105,7 +106,7 @@ def rnn(node: Node, b: Builder, operands: Operands, auxiliary: Value | None) -> 
 
     def step(b: Builder, w: Weights, x: Value, state: Sequence[Value]) -> tuple[Value, list[Value]]:
         sums = _affine(b, b.op("tf.ConcatV2", x, *state, 1), w["matrix"], w.get("bias"))
-        output = activate(b, sums, node[ACTIVATION])
+        output = FusesActivation.apply(b, sums, node[ACTIVATION])
         return output, [output]
 
     units = matrix.static_shape()[0]
@@ -125,6 +126,6 @@ def svdf(node: Node, operands: Operands) -> Cell:
             history = b.op("tf.ConcatV2", older, history, 2)
         sums = b.op("tf.Sum", b.reshape(b.op("tf.Mul", history, w["time"]), [-1, units, node["rank"] * memory]), [2])
         sums = b.op("tf.BiasAdd", sums, w["bias"]) if "bias" in w else sums
-        return activate(b, sums, node[ACTIVATION]), [b.reshape(history, [-1, filters * memory])]
+        return FusesActivation.apply(b, sums, node[ACTIVATION]), [b.reshape(history, [-1, filters * memory])]
 
     return Cell(weights, [filters * memory], units, step)

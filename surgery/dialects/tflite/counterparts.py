@@ -8,10 +8,11 @@ import numpy as np
 
 from ...errors import Decline
 from ...ir import INTEGERS, Builder, Node, Type, Value, find_spec
+from ...ir.traits import SameAs, give_traits
 from ...ops.declare import composite
 from .describe import computes, moves
-from .operands import hybrid_weights, is_hybrid, optional, real
-from .table import ACTIVATION, COUNTERPARTS, FUSES, RESULT_COUNTS, RESULT_TYPES, Counterpart, Kind
+from .operands import hybrid_weights, real
+from .table import ACTIVATION, COUNTERPARTS, FUSES, HUB_OPS, RESULT_COUNTS, RESULT_TYPES, Counterpart, Kind
 
 
 def _hub_attrs(row: Counterpart, node: Node) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def _hub_operands(node: Node, b: Builder) -> list[Any]:
 
 def _new_shape(node: Node) -> Any:
     """The second operand counts only if it is a vector. Early converters wrote a scalar's shape as [0]."""
-    operand = optional(node, 1)
+    operand = node.operand(1)
     if operand is not None and operand.rank in (1, None):
         return operand
     sizes = node.attrs.get("new_shape")
@@ -75,8 +76,8 @@ def _describe(row: Counterpart) -> None:
         moves(row.builtin, row.operands, row.options, rescales=row.builtin == "tfl.PACK")(definition)
     elif row.kind is Kind.INSPECTS:
         hub = find_spec(row.hub)
-        traits: dict[str, Any] = {"known": hub.known, "elementwise": hub.elementwise} if hub else {}
-        composite(row.builtin, row.operands, row.options, infer=inferred, respelling=_reads_stored_values, **traits)(
+        flags: dict[str, Any] = {"known": hub.known, "elementwise": hub.elementwise} if hub else {}
+        composite(row.builtin, row.operands, row.options, infer=inferred, respelling=_reads_stored_values, **flags)(
             definition
         )
     else:
@@ -88,6 +89,8 @@ for _row in COUNTERPARTS:
     # Without a description of the hub op, a node is better off with the types that its file declares.
     if find_spec(_row.hub):
         _describe(_row)
+for _builtin, _hub in HUB_OPS.items():
+    give_traits(_builtin, SameAs(_hub, also="tf.TruncateDiv" if _hub == "tf.RealDiv" else ""))
 
 
 @moves("tfl.CONCATENATION", "*values", {"axis": 0, **FUSES}, rescales=True)
@@ -109,14 +112,14 @@ def _infer_embedding_lookup(node: Node) -> Type:
 @composite("tfl.EMBEDDING_LOOKUP", "indices:index table", infer=_infer_embedding_lookup)
 def _embedding_lookup(node: Node, b: Builder) -> Value:
     rows, table = node.inputs
-    if is_hybrid(node):
+    if node.is_hybrid:
         table = hybrid_weights(b, table)
     elif node.outputs and table.type.quant != node.output.type.quant:
         raise Decline("its table and its result are quantized differently")
     if table.type.quant and table.type.quant.per_channel:
         table = real(b, table)
     found = b.op("tf.GatherV2", table, rows, 0)
-    return real(b, found) if is_hybrid(node) else found
+    return real(b, found) if node.is_hybrid else found
 
 
 @computes("tfl.SOFTMAX", "x", {"beta": 1.0}, respelling=lambda node: _is_plain(node) and node["beta"] == 1)

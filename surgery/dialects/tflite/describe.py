@@ -8,37 +8,18 @@ from typing import Any
 
 from ...errors import Decline
 from ...ir import INPUT, Array, Builder, Node, Shape, Type, Value, as_values
+from ...ir.traits import give_traits
 from ...ops.declare import composite
-from .operands import is_hybrid, is_quantized, note, quantized_as, real, real_operands
+from ...ops.traits import FusesActivation
+from .operands import quantized_as, real, real_operands
 from .table import ACTIVATION
 
 Definition = Callable[[Node, Builder], Value | Sequence[Value]]
 Shapes = Callable[[Node], Sequence[Shape | None]]
 
-_UNBOUNDED = {"RELU": "tf.Relu", "RELU6": "tf.Relu6", "TANH": "tf.Tanh"}
-
-
-def activate(b: Builder, x: Value, function: str) -> Value:
-    """Apply a fused activation function, in hub ops."""
-    if function == "NONE":
-        return x
-    if function == "RELU_N1_TO_1":
-        return clip(b, x, -1, 1)
-    if function not in _UNBOUNDED:
-        raise Decline(f"the fused activation {function} has no equivalent")
-    return b.op(_UNBOUNDED[function], x)
-
 
 def clip(b: Builder, x: Value, low: float, high: float) -> Value:
     return b.op("tf.Minimum", b.op("tf.Maximum", x, low) if low else b.op("tf.Relu", x), high)
-
-
-def note_float_arithmetic(b: Builder, node: Node) -> None:
-    name = node.op.partition(".")[2]
-    if is_hybrid(node):
-        note(b, "inexact", f"{name} now computes in float from its dequantized weights, so rounding differs")
-    elif node.is_quantized:
-        note(b, "inexact", f"quantized {name} now computes in float, so a result may be off by a quantization step")
 
 
 def constant_operands(b: Builder, node: Node, arrays: Sequence[Array | None]) -> list[Value]:
@@ -57,8 +38,13 @@ def _typed(node: Node, inferred: Sequence[Type]) -> list[Type]:
     return [value.type.with_shape(type.shape) for value, type in zip(node.outputs, inferred)]
 
 
+def _note_activation(name: str, defaults: Mapping[str, Any] | None) -> None:
+    if ACTIVATION in (defaults or {}):
+        give_traits(name, FusesActivation())
+
+
 def computes(
-    name: str, operands: str, defaults: Mapping[str, Any] | None = None, *, shapes: Shapes | None = None, **traits: Any
+    name: str, operands: str, defaults: Mapping[str, Any] | None = None, *, shapes: Shapes | None = None, **rest: Any
 ) -> Callable[[Definition], Definition]:
     """Describe a builtin by the decorated definition, which is for float operands and leaves out the activation.
 
@@ -67,24 +53,24 @@ def computes(
 
     def describe(in_float: Definition) -> Definition:
         def definition(node: Node, b: Builder) -> list[Value]:
-            note_float_arithmetic(b, node)
             # A mere change of name must not unpack float16 constants. A layer's weights change their layout anyway.
             twin = node.clone(real_operands(b, node)) if node.is_quantized or shapes else node
             results = as_values(in_float(twin, b))
-            results = [activate(b, value, node.attrs.get(ACTIVATION, "NONE")) for value in results]
+            results = [FusesActivation.apply(b, value, node.attrs.get(ACTIVATION, "NONE")) for value in results]
             return [quantized_as(b, new, old.type) for new, old in zip(results, node.outputs)] or results
 
         def infer(node: Node) -> list[Type]:
             data = node.data_inputs()[:1]
-            if not node.outputs and data and is_quantized(data[0]):
+            if not node.outputs and data and data[0].is_quantized:
                 raise Decline("a quantized result needs parameters of its own")
             if shapes is not None:
                 return _typed(node, [Type(data[0].dtype, shape) for shape in shapes(node)])
-            inputs = [_stand_in(v, Type("float32", v.shape)) if is_quantized(v) else v for v in node.inputs]
+            inputs = [_stand_in(v, Type("float32", v.shape)) if v.is_quantized else v for v in node.inputs]
             twin = node.clone(inputs) if node.is_quantized else node
             return _typed(node, [value.type for value in as_values(in_float(twin, Builder()))])
 
-        composite(name, operands, defaults, infer=infer, **traits)(definition)
+        composite(name, operands, defaults, infer=infer, **rest)(definition)
+        _note_activation(name, defaults)
         return in_float
 
     return describe
@@ -106,7 +92,9 @@ def moves(
             function = node.attrs.get(ACTIVATION, "NONE")
             if function == "NONE":
                 return results
-            return [quantized_as(b, activate(b, real(b, value), function), value.type) for value in results]
+            return [
+                quantized_as(b, FusesActivation.apply(b, real(b, value), function), value.type) for value in results
+            ]
 
         def infer(node: Node) -> list[Type]:
             twin = node
@@ -123,8 +111,10 @@ def moves(
             plain = node.attrs.get(ACTIVATION, "NONE") == "NONE"
             return plain and len(quants) == 1 and not any(quant and quant.per_channel for quant in quants)
 
-        traits: dict[str, Any] = {"respelling": keeps_meaning, "moves_data": True}
-        composite(name, operands, defaults, infer=infer, kernel=kernel, **traits)(apply)
+        composite(name, operands, defaults, infer=infer, kernel=kernel, respelling=keeps_meaning, moves_data=True)(
+            apply
+        )
+        _note_activation(name, defaults)
         return move
 
     return describe
@@ -138,7 +128,7 @@ def _conformed(b: Builder, node: Node, value: Value, rescales: bool, regardless:
     if value.type.quant == wanted.quant:
         return value
     if rescales and value.type.quant and wanted.quant:
-        note(b, "inexact", f"the operands of {node.op[4:]} are rescaled by QUANTIZE, which may round differently")
+        b.note("inexact", f"the operands of {node.op[4:]} are rescaled by QUANTIZE, which may round differently")
         return quantized_as(b, value, wanted)
     if value.const is None:
         raise Decline(f"it gives the stored values of '{value.label}' other quantization parameters")

@@ -10,39 +10,9 @@ import numpy as np
 from ...errors import Decline
 from ...ir import FLOATS, Array, Builder, Node, Type, Value, numpy_dtype
 from ...ops.sizes import known_ints, shape_of_rank
-from .operands import interned, spread
 from .table import FUSES
 
 Lowering = Callable[[Node, Builder], Value | None]
-_PER_AXIS = ("strides", "ksize", "dilations")
-
-
-def channels_last(node: Node, b: Builder, build: Callable[[Node], Value | None], image: int = 0) -> Value | None:
-    """`build` for a node in either layout. `image` is the position of the operand that has the layout."""
-    layout = node.get("data_format", "NHWC")
-    if layout in ("NHWC", "NDHWC"):
-        return build(node)
-    if layout not in ("NCHW", "NCDHW"):
-        raise Decline(f"the layout {layout} has no builtin")
-    order = [0, *range(2, len(layout)), 1]
-    operands = list(node.inputs)
-    operands[image] = b.op("tf.Transpose", operands[image], order)
-    if image and operands[0].shape == (len(order),):  # a transposed convolution is given its result's shape
-        operands[0] = b.op("tf.GatherV2", operands[0], order, 0)
-    twin = node.clone(operands)
-    twin.attrs.update({name: [node[name][axis] for axis in order] for name in _PER_AXIS if name in node.attrs})
-    if node.get("explicit_paddings"):
-        twin.attrs["explicit_paddings"] = [
-            node["explicit_paddings"][2 * axis + end] for axis in order for end in (0, 1)
-        ]
-    sizes = shape_of_rank(node.output, len(order))
-    twin.output.type = node.output.type.with_shape([sizes[axis] for axis in order])
-    result = build(twin)
-    return result and b.op("tf.Transpose", result, np.argsort(order).tolist())
-
-
-def _in_any_layout(build: Lowering, image: int = 0) -> Lowering:
-    return lambda node, b: channels_last(node, b, lambda twin: build(twin, b), image)
 
 
 def _spatial(node: Node, name: str, axes: str = "hw") -> list[int]:
@@ -74,7 +44,7 @@ def _padded_input(node: Node, b: Builder, fill: float = 0.0) -> Value:
 def _transposed(b: Builder, weights: Value, order: Sequence[int]) -> Value:
     if weights.const is None or weights.type.quant:
         return b.op("tf.Transpose", weights, list(order))
-    return b.const(interned(weights.const.transpose(order)), weights.dtype)
+    return b.const(weights.const.transpose(order), weights.dtype)
 
 
 def _zero_bias(b: Builder, node: Node, channels: int | None) -> Value:
@@ -109,7 +79,9 @@ def _conv_3d(node: Node, b: Builder) -> Value:
     return b.like(node, "tfl.CONV_3D", *node.inputs, bias, **_window(node, "dhw", dilated=True))[0]
 
 
-def _transpose_conv(node: Node, b: Builder) -> Value:
+def _transpose_conv(node: Node, b: Builder) -> Value | None:
+    if _spatial(node, "dilations") != [1, 1]:
+        return None
     sizes, weights, x = node.inputs
     depth, channels = shape_of_rank(weights, 4)[2], shape_of_rank(node.output, 4)[3]
     if None not in (depth, channels) and depth != channels:
@@ -117,8 +89,6 @@ def _transpose_conv(node: Node, b: Builder) -> Value:
     if sizes.shape == (2,):
         batch = b.op("tf.Slice", b.op("tf.Shape", x), [0], [1])
         sizes = b.op("tf.ConcatV2", batch, b.cast(sizes, "int32"), [weights.static_shape()[2]], 0)
-    if (dilations := _spatial(node, "dilations")) != [1, 1]:
-        weights = b.const(spread(weights.constant(), (*dilations, 1, 1)))
     weights = _transposed(b, weights, [2, 0, 1, 3])
     paddings = _explicit_padding(node)
     if not paddings.any():
@@ -164,13 +134,13 @@ def _batch_matmul(node: Node, b: Builder) -> Value:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "tf.Conv2D": _in_any_layout(_conv_2d),
-    "tf.DepthwiseConv2dNative": _in_any_layout(_depthwise),
-    "tf.Conv3D": _in_any_layout(_conv_3d),
-    "tf.Conv2DBackpropInput": _in_any_layout(_transpose_conv, image=2),
-    "tf.Conv3DBackpropInputV2": _in_any_layout(_conv_3d_transpose, image=2),
-    "tf.MaxPool": _in_any_layout(_pool),
-    "tf.AvgPool": _in_any_layout(_pool),
+    "tf.Conv2D": _conv_2d,
+    "tf.DepthwiseConv2dNative": _depthwise,
+    "tf.Conv3D": _conv_3d,
+    "tf.Conv2DBackpropInput": _transpose_conv,
+    "tf.Conv3DBackpropInputV2": _conv_3d_transpose,
+    "tf.MaxPool": _pool,
+    "tf.AvgPool": _pool,
     "tf.MatMul": _matmul,
     "tf.BatchMatMulV2": _batch_matmul,
 }

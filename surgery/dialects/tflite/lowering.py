@@ -10,17 +10,21 @@ import numpy as np
 from ...errors import Decline
 from ...ir import INTEGERS, Builder, Node, Value
 from ...ir.opspec import parse_operands
+from ...ir.traits import spellings_of
+from ...ops.neural import LEAST_SQUARED_NORM
 from ...ops.sizes import normalize_axes, normalize_axis
+from ...ops.windows import is_channels_first
 from . import lower_layers
 from .lower_slices import int32, strided_slice
-from .operands import stored_alike
 from .table import ACTIVATION, BY_HUB, RESULT_COUNTS, Counterpart
 
 Results = Value | Sequence[Value] | None
 
 
 def lower(node: Node, b: Builder) -> Results:
-    """Build the builtins for a hub node. None if there is no builtin for its op."""
+    """Build the builtins for a hub node. None if there is no builtin for its op, or for this form of it."""
+    if is_channels_first(node):
+        return None
     special = _SPECIAL.get(node.op)
     if special is not None:
         return special(node, b)
@@ -70,13 +74,9 @@ def _add_n(node: Node, b: Builder) -> Results:
     return node.inputs[0] if len(node.inputs) == 1 else _usual(node, b)
 
 
-def _bias_add(node: Node, b: Builder) -> Results:
-    return None if node["data_format"].startswith("NC") else _by_row(BY_HUB["tf.Add"], node, b)
-
-
 def _cast(node: Node, b: Builder) -> Results:
     (x,) = node.inputs
-    if stored_alike(x.type, node.output.type):
+    if x.type.is_stored_like(node.output.type):
         return x
     if node["Truncate"] and node.output.dtype in ("float16", "bfloat16"):
         raise Decline("CAST rounds to half precision, and cannot truncate")
@@ -181,14 +181,22 @@ def _resize_bilinear(node: Node, b: Builder) -> Results:
     return _usual(node, b, b.cast(x, node.output.dtype), size)
 
 
-def _blocks(node: Node, b: Builder) -> Results:
-    if node["data_format"] == "NHWC":
-        return _usual(node, b)
-    return lower_layers.channels_last(node, b, lambda twin: _usual(twin, b)[0])
-
-
 def _strided_slice(node: Node, b: Builder) -> Results:
     return strided_slice(node, b) or _usual(node, b)
+
+
+def _whole(node: Node, b: Builder) -> Results:
+    """For the ops that TensorFlow lacks."""
+    x, *slopes = node.inputs
+    if x.dtype != "float32" or x.shape != node.output.shape or any(s.const is None or not s.rank for s in slopes):
+        return None
+    if node.op == "nn.L2Normalize":
+        if _from_front(node["axis"], x.static_rank()) < x.static_rank() - 1 or node["epsilon"] > LEAST_SQUARED_NORM:
+            return None
+        if node["epsilon"] < LEAST_SQUARED_NORM:
+            b.note("warning", "an L2 normalization now runs as one op, which differs for vectors shorter than 1e-6")
+    options = {"approximate": node["approximate"]} if node.op == "nn.Gelu" else {}
+    return b.like(node, spellings_of(node.op, "tfl")[0], *node.inputs, **options)
 
 
 _SPECIAL: dict[str, Callable[[Node, Builder], Results]] = {
@@ -196,10 +204,10 @@ _SPECIAL: dict[str, Callable[[Node, Builder], Results]] = {
     **dict.fromkeys(["tf.Div", "tf.TruncateDiv"], _division),
     **dict.fromkeys(["tf.Mean", "tf.Sum", "tf.Prod", "tf.Max", "tf.Min", "tf.Any", "tf.All"], _reduction),
     **dict.fromkeys(["tf.ArgMax", "tf.ArgMin", "tf.Cumsum", "tf.SplitV"], _along_axis),
-    **dict.fromkeys(["tf.SpaceToDepth", "tf.DepthToSpace"], _blocks),
+    **dict.fromkeys(["nn.Gelu", "nn.HardSwish", "nn.PRelu", "nn.L2Normalize"], _whole),
     **lower_layers.LOWERINGS,
     "tf.AddN": _add_n,
-    "tf.BiasAdd": _bias_add,
+    "tf.BiasAdd": lambda node, b: _by_row(BY_HUB["tf.Add"], node, b),
     "tf.Cast": _cast,
     "tf.ConcatV2": _concat,
     "tf.FakeQuantWithMinMaxArgs": _fake_quant,

@@ -2,78 +2,15 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
-
 import numpy as np
 
 from ...errors import Decline
 from ...ir import FLOATS, Array, Builder, Node, Quant, Type, Value
-from ...rewrite import RuleBuilder
-from ...rewrite.context import NoteKind
+from ...ir.sharing import derived
+from ...ops.traits import Layer
 
 SPARSE = "tfl.SPARSE_CONSTANT"
 _OPAQUE = "tfl.OPAQUE_TENSOR"
-
-# The position of the input, the weights and the bias among a layer's operands.
-LAYERS = {
-    "tfl.FULLY_CONNECTED": (0, 1, 2),
-    "tfl.CONV_2D": (0, 1, 2),
-    "tfl.DEPTHWISE_CONV_2D": (0, 1, 2),
-    "tfl.TRANSPOSE_CONV": (2, 1, 3),
-}
-
-_T = TypeVar("_T")
-_derived: dict[int, dict[Hashable, Any]] = {}
-_views: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
-
-
-def derived(source: Array, key: Hashable, compute: Callable[[], _T]) -> _T:
-    """`compute()`, once per array and key: the steps of an unrolled loop must go on sharing their weights."""
-    if id(source) not in _derived:
-        _derived[id(source)] = {}
-        weakref.finalize(source, _derived.pop, id(source), None)
-    known = _derived[id(source)]
-    if key not in known:
-        known[key] = compute()
-    return known[key]
-
-
-def interned(view: Array) -> Array:
-    """The one array object for a view of some memory, by which a writer knows it without reading it."""
-    return _views.setdefault((view.__array_interface__["data"][0], view.shape, view.strides, view.dtype), view)
-
-
-def spread(taps: Array, dilations: tuple[int, ...], zero: int = 0) -> Array:
-    """A dilated filter as a plain one, with `zero` between its taps. `dilations` has an entry for each axis."""
-
-    def compute() -> Array:
-        result = np.full([(size - 1) * step + 1 for size, step in zip(taps.shape, dilations)], zero, taps.dtype)
-        result[tuple(slice(None, None, step) for step in dilations)] = taps
-        return result
-
-    return derived(taps, ("spread", dilations, zero), compute)
-
-
-def note(b: Builder, kind: NoteKind, text: str) -> None:
-    """Leave word for the user, if what `b` builds is a repair rather than a step of inference or evaluation."""
-    if isinstance(b, RuleBuilder):
-        b.note(kind, text)
-
-
-def optional(node: Node, position: int) -> Value | None:
-    """An operand that may be left out, or missing from the end of the list."""
-    return node.inputs[position] if position < len(node.inputs) and not node.inputs[position].is_absent else None
-
-
-def is_quantized(value: Value) -> bool:
-    return value.type.quant is not None and value.dtype not in FLOATS
-
-
-def is_hybrid(node: Node) -> bool:
-    """Whether a node computes floats from quantized weights."""
-    return node.is_quantized and bool(node.outputs) and node.output.dtype in FLOATS and node.op != "tfl.DEQUANTIZE"
 
 
 def stored(value: Value) -> Array | None:
@@ -99,8 +36,8 @@ def real(b: Builder, value: Value) -> Value:
     source = value.node.inputs[0] if is_unpacked(value) else value
     array = stored(source)
     if array is None:
-        return b.op("tfl.DEQUANTIZE", value) if is_quantized(value) else value
-    if source is not value or is_quantized(value):
+        return b.op("tfl.DEQUANTIZE", value) if value.is_quantized else value
+    if source is not value or value.is_quantized:
         return b.const(dequantized(array, source.type.quant))
     return value if value.const is not None else b.const(array, value.type)
 
@@ -125,29 +62,29 @@ def bias_quant(x: Value, weights: Value) -> Quant:
     return Quant(tuple(scales.tolist()), (0,) * len(scales))
 
 
-def real_operands(b: Builder, node: Node) -> list[Value]:
-    """A node's operands as its kernel understands them, in float."""
-    if any(value.node.op == _OPAQUE for value in node.data_inputs()):
+def real_operands(b: Builder, node: Node, dequantize: bool = True) -> list[Value]:
+    """A builtin's operands, for computing it in float. The user is told if that changes the rounding.
+
+    Without `dequantize` they stay quantized, with the scales and zero points that its kernel really uses.
+    """
+    data, name = node.data_inputs(), node.op.partition(".")[2]
+    if any(value.node.op == _OPAQUE for value in data):
         raise Decline("its weights are quantized in blocks, or stored outside the file")
     operands = list(node.inputs)
-    if is_hybrid(node):
+    if node.is_hybrid:
+        b.note("inexact", f"{name} now computes in float from its dequantized weights, so rounding differs")
         operands = [hybrid_weights(b, value) for value in operands]
-    elif node.op in LAYERS and node.is_quantized:
-        x, weights, position = LAYERS[node.op]
-        bias = optional(node, position)
-        if bias is not None and bias.const is not None and bias.dtype not in FLOATS:
-            operands[position] = b.const(bias.const, Type(bias.dtype, None, bias_quant(operands[x], operands[weights])))
-    data = node.data_inputs()
-    return [real(b, value) if old in data else value for old, value in zip(node.inputs, operands)]
-
-
-def stored_alike(first: Type, second: Type) -> bool:
-    """Whether equal stored elements mean the same in both types."""
-    return (first.dtype, first.quant) == (second.dtype, second.quant)
+    elif node.is_quantized:
+        b.note("inexact", f"quantized {name} now computes in float, so a result may be off by a quantization step")
+        layer = node.trait(Layer)
+        if layer and layer.bias and (bias := node.operand(layer.bias)) and bias.const is not None:
+            quant = None if bias.dtype in FLOATS else bias_quant(operands[layer.data], operands[layer.weights])
+            operands[layer.bias] = b.const(bias.const, Type(bias.dtype, None, quant))
+    return [real(b, value) if old in data and dequantize else value for old, value in zip(node.inputs, operands)]
 
 
 def quantized_as(b: Builder, value: Value, wanted: Type) -> Value:
     """A float or quantized value in the element type and with the parameters of `wanted`, if that is quantized."""
-    if wanted.quant is None or wanted.dtype in FLOATS or stored_alike(value.type, wanted):
+    if wanted.quant is None or wanted.dtype in FLOATS or value.type.is_stored_like(wanted):
         return value
     return b.emit("tfl.QUANTIZE", value, types=[wanted.with_shape(value.shape)])[0]

@@ -10,12 +10,13 @@ import numpy as np
 
 from ...errors import Decline
 from ...ir import Array, Builder, Effect, Node, Type, Value, Variable
+from ...ir.traits import ByNode
 from ...ops.declare import composite
 from ...ops.sizes import exact_quotient, shape_of_rank, total
-from ...rewrite import RuleBuilder
+from ...ops.traits import Recurrent
 from . import cells
 from .cells import Cell, Operands
-from .describe import constant_operands, note_float_arithmetic
+from .describe import constant_operands
 from .operands import quantized_as, real, real_operands
 from .scan import in_loop, in_steps, size_of, zeros
 from .state import STATE_OPERANDS, VARIABLE_TENSOR, is_sequence, is_streaming, takes_state
@@ -120,8 +121,6 @@ def _run(
 
 def _spell_out(node: Node, b: Builder, build: _Directions) -> list[Value]:
     directions = _directions(node, b, build)
-    note_float_arithmetic(b, node)
-    keeps_state = isinstance(b, RuleBuilder) and is_streaming(node)
     variables: dict[int, str] = {}
 
     def start(position: int, batch: Value, width: int) -> Value:
@@ -130,18 +129,17 @@ def _spell_out(node: Node, b: Builder, build: _Directions) -> list[Value]:
             return b.reshape(real(b, tensor), [-1, width])
         if tensor.is_output or len(tensor.uses) > 1:
             raise Decline(f"its state '{tensor.label}' is also read elsewhere")
-        if not (keeps_state and isinstance(b, RuleBuilder)):
+        if b.variables is None or not is_streaming(node):
             return zeros(b, batch, width)
         initial = np.zeros((batch.constant().item(), width), np.float32)
         variables[position] = name = f"{node.name}/state_{position}"
-        b.context.model.variables[name] = Variable(Type.of(initial), initial)
+        b.variables[name] = Variable(Type.of(initial), initial)
         return b.emit("state.read", types=[Type.of(initial)], effect=Effect.READS, variable=name)[0]
 
     outputs, final = _run(node, b, directions, start, loops=True)
     for position, name in variables.items():
         b.emit("state.write", final[position], effect=Effect.WRITES, variable=name)
-    if isinstance(b, RuleBuilder) and not (variables and "state-to-io" in b.context.requested):
-        b.note("warning", f"{node.op[4:]} is spelt out, and {_KEPT if variables else _RESTARTED}")
+    b.note("warning", f"{node.op[4:]} is spelt out, and {_KEPT if variables else _RESTARTED}")
     return outputs
 
 
@@ -178,11 +176,19 @@ def _infer(node: Node) -> list[Type]:
     return [type.with_shape(shape) for type, shape in zip(types, shapes)]
 
 
+def _recurrence(node: Node) -> Recurrent:
+    state = tuple(at for group in STATE_OPERANDS[node.op] for at in group) if takes_state(node) else ()
+    return Recurrent(state, int(is_sequence(node) and node["time_major"]), is_streaming(node))
+
+
+_TRAITS = [ByNode(Recurrent, _recurrence)]
+
+
 def _describe(name: str, build: _Directions, defaults: Mapping[str, Any]) -> None:
     def kernel(node: Node, *arrays: Array | None) -> list[Array]:
         return _evaluate(node, arrays, build)
 
-    @composite(name, "input *operands", {**FUSES, **defaults}, infer=_infer, kernel=kernel, pure=False)
+    @composite(name, "input *operands", {**FUSES, **defaults}, infer=_infer, kernel=kernel, traits=_TRAITS, pure=False)
     def definition(node: Node, b: Builder) -> list[Value]:
         return _spell_out(node, b, build)
 

@@ -17,8 +17,7 @@ def size_of(b: Builder, x: Value, axis: int) -> Value:
 
 
 def zeros(b: Builder, *sizes: Value | int) -> Value:
-    shape = b.op("tf.Pack", *[size if isinstance(size, Value) else b.const(size) for size in sizes])
-    return b.op("tf.Fill", shape, b.const(0.0))
+    return b.op("tf.Fill", b.vector(sizes), b.const(0.0))
 
 
 def in_steps(b: Builder, cell: Cell, xs: Value, state: Sequence[Value], backward: bool) -> tuple[Value, list[Value]]:
@@ -43,7 +42,7 @@ def in_loop(b: Builder, cell: Cell, xs: Value, state: Sequence[Value], backward:
         weights.update(zip(carried, rest[count:]))
         time = b.op("tf.Sub", b.op("tf.Sub", size_of(b, xs, 0), 1), done) if backward else done
         output, state = cell.step(b, weights, b.op("tf.GatherV2", xs, time, 0), rest[:count])
-        start = b.op("tf.Pack", time, b.const(0), b.const(0))
+        start = b.vector([time, 0, 0])
         outputs = b.op("tf.XlaDynamicUpdateSlice", outputs, b.op("tf.ExpandDims", output, 0), start)
         return [b.op("tf.Add", done, 1), xs, outputs, *state, *rest[count:]]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ...ir import Node
-from .operands import optional
 
 VARIABLE_TENSOR = "tfl.VARIABLE_TENSOR"
 
@@ -21,7 +20,7 @@ STATE_OPERANDS: dict[str, list[tuple[int, ...]]] = {
 
 def takes_state(node: Node) -> bool:
     """False for the first LSTM kernels, whose state was among their results."""
-    return all(optional(node, position) for group in STATE_OPERANDS[node.op] for position in group)
+    return all(node.operand(position) for group in STATE_OPERANDS[node.op] for position in group)
 
 
 def is_sequence(node: Node) -> bool:

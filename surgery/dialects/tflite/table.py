@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from ...ops.slicing import MASKS
+from ...ops.traits import FusesActivation
 
 
 class Kind(Enum):
@@ -39,7 +40,7 @@ def _rows(
     ]
 
 
-ACTIVATION = "fused_activation_function"
+ACTIVATION = FusesActivation.OPTION
 FUSES = {ACTIVATION: "NONE"}
 _RESIZE = {"align_corners": False, "half_pixel_centers": False}
 _FAKE_QUANT = {"min": 0.0, "max": 0.0, "num_bits": 0, "narrow_range": False}
@@ -123,6 +124,16 @@ COUNTERPARTS = [
 # fmt: on
 
 BY_HUB = {row.hub: row for row in COUNTERPARTS}
+
+# The hub op of every builtin that has one, whether or not their operands agree.
+HUB_OPS = {row.builtin: row.hub for row in COUNTERPARTS} | {
+    "tfl.AVERAGE_POOL_2D": "tf.AvgPool", "tfl.BATCH_MATMUL": "tf.BatchMatMulV2", "tfl.CONCATENATION": "tf.ConcatV2",
+    "tfl.CONV_2D": "tf.Conv2D", "tfl.CONV_3D": "tf.Conv3D", "tfl.CONV_3D_TRANSPOSE": "tf.Conv3DBackpropInputV2",
+    "tfl.DEPTHWISE_CONV_2D": "tf.DepthwiseConv2dNative", "tfl.FULLY_CONNECTED": "tf.MatMul",
+    "tfl.GATHER": "tf.GatherV2", "tfl.GELU": "nn.Gelu", "tfl.HARD_SWISH": "nn.HardSwish",
+    "tfl.L2_NORMALIZATION": "nn.L2Normalize", "tfl.MAX_POOL_2D": "tf.MaxPool", "tfl.PRELU": "nn.PRelu",
+    "tfl.SOFTMAX": "tf.Softmax", "tfl.TRANSPOSE_CONV": "tf.Conv2DBackpropInput",
+}  # fmt: skip
 
 # The hub's attribute for the type of a result, which a .tflite gives by the result's own tensor.
 RESULT_TYPES = {

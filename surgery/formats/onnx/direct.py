@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...dialects.onnx.building import clamped, element, joined, moved, size_of, vector
+from ...dialects.onnx.building import clamped, element, joined, moved, size_of
 from ...dialects.onnx.names import CAPTURES, OPSET, SUBGRAPHS
 from ...dialects.onnx.protos import code_of
 from ...errors import Decline
@@ -174,7 +174,7 @@ def _update_slice(node: Node, b: OnnxBuilder) -> Value:
         last = b.op("tf.Sub", size_of(b, x, axis), length)
         start = clamped(b, b.cast(element(b, starts, axis), "int32"), 0, last)
         run = b.reshape(b.op("tf.Add", b.op("tf.Range", 0, length, 1), start), [-1] + [1] * (depth - axis - 1))
-        coordinates.append(b.op("tf.BroadcastTo", run, vector(b, lengths)) if depth > 1 else run)
+        coordinates.append(b.op("tf.BroadcastTo", run, b.vector(lengths)) if depth > 1 else run)
     indices = b.cast(b.op("tf.Pack", *coordinates, axis=depth), "int64")
     return b.native("ScatterND", [x, indices, update], x.type).output
 
@@ -227,7 +227,7 @@ def _transposed_convolution(node: Node, b: OnnxBuilder) -> Value:
         result = layer(crops, extras, [size.constant().item() for size in wanted])
     else:
         result = layer([0] * 2 * count, [window.stride - 1 for window in windows], [None] * count)
-        result = b.op("tf.Slice", result, vector(b, [0, 0, *before]), vector(b, [-1, -1, *wanted]))
+        result = b.op("tf.Slice", result, b.vector([0, 0, *before]), b.vector([-1, -1, *wanted]))
     return result if is_channels_first(node) else moved(b, result, 1, -1)
 
 

@@ -87,7 +87,7 @@ _CAST = {
 }
 
 
-def data_operand(node: Node) -> Value | None:
+def kernel_operand(node: Node) -> Value | None:
     """The operand by whose type a builtin picks its kernel."""
     position = _DATA_POSITION.get(node.op.removeprefix("tfl."), 0)
     return node.inputs[position] if position < len(node.inputs) else None
@@ -234,7 +234,7 @@ def needed_version(node: Node) -> int:
     builtin = node.op.removeprefix("tfl.")
     version = 1
     try:
-        if (by_type := _BY_TYPE.get(builtin)) and (data := data_operand(node)):
+        if (by_type := _BY_TYPE.get(builtin)) and (data := kernel_operand(node)):
             version = by_type.get(data.dtype, 1)
         if by_form := _BY_FORM.get(builtin):
             version = max([version, *(number for number, applies in by_form(node).items() if applies)])

@@ -1,0 +1,1 @@
+"""From one framework's ops to another's."""

@@ -1,0 +1,42 @@
+"""ONNX graphs: tidied in their own ops, and raised to the hub when the target is not ONNX."""
+
+from __future__ import annotations
+
+from surgery.ext import Decline, Node, Phase, Role, RuleBuilder, Value, expand, infer_graph, rule
+
+from ..order import Simplify
+
+
+@rule("inline-onnx-functions", "onnx.*", phase=Phase.FREEZE)
+def inline_function(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Replace each call of one of an ONNX model's own functions by its body."""
+    if "_function" not in node.attrs:
+        return None
+    body = node["_function"]()
+    if len(body.inputs) != len(node.inputs):
+        raise Decline("it has more operands than its function takes")
+    infer_graph(body, [value.type for value in node.inputs])
+    return b.inline(body, node.inputs)
+
+
+@rule("simplify", "onnx.Identity", "onnx.Dropout", "onnx.Cast", phase=Phase.SIMPLIFY)
+def drop_onnx_identity(node: Node, b: RuleBuilder) -> list[Value] | None:
+    x = node.inputs[0]
+    if node.op == "onnx.Cast":
+        return [x] if x.dtype == node.output.dtype != "unknown" else None
+    training = node.operand("training_mode")
+    if (training and training.constant().any()) or any(mask.is_used for mask in node.outputs[1:]):
+        return None
+    return [x] * len(node.outputs)
+
+
+@rule("raise-onnx", "onnx.*", phase=Phase.SIMPLIFY, priority=Simplify.CONVERSION, role=Role.RAISES)
+def raise_onnx(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Turn ONNX ops into TensorFlow's, for a target that is not ONNX.
+
+    It comes after folding, because many definitions need constants and ranks that only folding brings out. One that
+    declines is tried again in the next round. For an ONNX target it raises only the loops that are to be unrolled.
+    """
+    if b.target.has("onnx.*") and not (node.op == "onnx.Loop" and "unroll" in b.context.requested):
+        return None
+    return expand(node, b) if node.spec and node.spec.definition else None

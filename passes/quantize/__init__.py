@@ -1,0 +1,1 @@
+"""Quantized and half-precision forms."""

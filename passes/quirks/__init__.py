@@ -1,0 +1,1 @@
+"""Ways around the habits of one runtime."""

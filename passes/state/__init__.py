@@ -1,0 +1,1 @@
+"""State that lasts from one run to the next."""

@@ -1,0 +1,145 @@
+"""One repair from end to end: run the passes, write, read back, check and verify."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import formats
+from ..errors import Refusal, SurgeryError, UsageError, VerificationError
+from ..ir import Model
+from ..rewrite import Bindings, Context, pipeline
+from .blockers import refusal, unrepaired_blockers
+from .results import Repaired, count_ops
+
+if TYPE_CHECKING:
+    from ..verification import Verdict, Witness
+
+VERIFY_MODES = ("auto", "require", "off")
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Checking:
+    """How to verify. `original` is a file that holds the model as it was read, if there is one."""
+
+    mode: str = "auto"
+    data: Any = None
+    tolerance: float | None = None
+    original: Path | None = None
+
+
+def run_fix(context: Context, format: str, output: Path | None, checking: Checking, progress: Progress) -> Repaired:
+    """Repair `context.model` in place and write it. Nothing is left at `output` unless all goes well."""
+    size_before, ops_before = context.model.file_size, count_ops(context.model, context.model.format)
+    progress("repairing")
+    context, reference = _repair(context, keeps_reference=checking.mode != "off") if context.passes else (context, None)
+    model = context.model
+    with _staging(output, format) as path:
+        progress("writing")
+        with path.open("wb") as file:
+            file.writelines(formats.serialize(model, format, context.limits))
+        verdict = None
+        if checking.mode != "off":
+            progress("verifying")
+            verdict = _verify(context, reference, path, checking)
+        return Repaired(
+            format=format,
+            target=context.target.name if context.cleanup else None,
+            path=output,
+            size_before=size_before,
+            size_after=path.stat().st_size,
+            ops_before=ops_before,
+            ops_after=count_ops(model, format),
+            changes=list(context.changes.values()),
+            notes=context.notes,
+            state=context.carried,
+            verdict=verdict,
+            _contents=None if output else path.read_bytes(),
+            _limits=context.limits,
+        )
+
+
+def _repair(first: Context, keeps_reference: bool) -> tuple[Context, Model | None]:
+    """The job that succeeded, and its model as it was once bound."""
+    for context in pipeline.attempts(first):
+        pipeline.bind(context)
+        reference = context.model.copy() if keeps_reference else None
+        if not (failures := pipeline.repair(context)):
+            return context, reference
+    raise refusal(context, failures)
+
+
+@contextmanager
+def _staging(output: Path | None, format: str) -> Iterator[Path]:
+    if output is not None:
+        with formats.staged_output(output) as path:
+            yield path
+    else:
+        with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
+            yield Path(folder) / f"model.{format}"
+
+
+def _verify(context: Context, reference: Model | None, path: Path, checking: Checking) -> Verdict:
+    verdict = _compare(context, reference, path, checking)
+    if verdict.status == "mismatch":
+        culprit = _blame(context, reference, verdict.witness) if reference and verdict.witness else ""
+        raise VerificationError(f"mismatch: {verdict.reason}.{culprit} No file was written.", verdict)
+    if verdict.status != "verified" and checking.mode == "require":
+        raise VerificationError(f"not verified: {verdict.reason}. No file was written (--verify require).", verdict)
+    return verdict
+
+
+def _compare(context: Context, reference: Model | None, path: Path, checking: Checking) -> Verdict:
+    from ..verification import Subject, Verdict, compare
+    from .verify import bind_as_it_is, same_outputs
+
+    if reference is None:
+        try:
+            reference = bind_as_it_is(context.model.copy(), Bindings(), context.limits).model
+        except UsageError as error:
+            return Verdict("not verified", str(error))
+    written = formats.load(path, limits=context.limits)
+    if written.format == "pb":
+        bind_as_it_is(written, Bindings(outputs=same_outputs(written, reference.graph.output_names)), context.limits)
+    elif written.format == "tflite" and context.cleanup:
+        _check_as_written(context.afresh(written))
+    return compare(
+        Subject(reference, checking.original if context.bindings == Bindings() else None),
+        Subject(written, path, context.target.runtime if context.cleanup else ""),
+        pinned=context.pinned,
+        carried=context.carried,
+        data=checking.data,
+        tolerance=checking.tolerance,
+        inexact=any(note.kind == "inexact" for note in context.notes),
+        limits=context.limits,
+    )
+
+
+def _check_as_written(context: Context) -> None:
+    """Op versions and stored shapes are the writer's doing, so only the file itself can vouch for them."""
+    if failures := pipeline.refused_nodes(context):
+        headline = f"{context.target.name} would refuse the file as it was written."
+        raise Refusal(headline, unrepaired_blockers(context, failures))
+
+
+class _Culprit(SurgeryError):
+    """Ends the second repair at the first step that changes the numbers."""
+
+
+def _blame(first: Context, reference: Model, witness: Witness) -> str:
+    """Repair again, and after each step try the inputs that showed the mismatch."""
+
+    def observe(names: Sequence[str], model: Model) -> None:
+        if witness.shows_fault_in(model):
+            raise _Culprit(f" The pass that caused it: {' or '.join(names)}.")
+
+    try:
+        pipeline.repair(first.afresh(reference.copy(), observer=observe, pinned=dict(first.pinned)))
+    except _Culprit as culprit:
+        return str(culprit)
+    return " No pass caused it: the file as written, or the runtime, is at fault."

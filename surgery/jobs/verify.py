@@ -1,0 +1,58 @@
+"""Readies two models for verification: each gets its outputs, and the original its training flags."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..ir import Model
+from ..limits import Limits
+from ..rewrite import Bindings, Context, pipeline
+from ..verification import Subject, Verdict, compare
+from .plan import untargeted
+
+
+def bind_as_it_is(model: Model, bindings: Bindings, limits: Limits) -> Context:
+    """Apply the model flags in place, with no regard for any runtime."""
+    context = untargeted(model, limits, bindings)
+    pipeline.bind(context)
+    return context
+
+
+def same_outputs(model: Model, names: Sequence[str]) -> tuple[str, ...]:
+    """A GraphDef does not say what its outputs are. These are its tensors of the given names, if it has them all."""
+    if model.graph.outputs:
+        return ()
+    from ..formats.tensorflow import tensor_name
+
+    labels = {value.label for node in model.graph.nodes for value in node.outputs}
+    written = tuple(tensor_name(name) for name in names)
+    return written if labels.issuperset(written) else ()
+
+
+def compare_files(
+    before: Model,
+    after: Model,
+    files: tuple[Path | None, Path | None],
+    bindings: Bindings,
+    data: Any,
+    tolerance: float | None,
+    limits: Limits,
+) -> Verdict:
+    """`bindings` describe `before`; `after` is taken to be cut and pinned that way already."""
+    is_whole = bindings == Bindings()
+    outputs = bindings.outputs or same_outputs(before, after.graph.output_names)
+    job = bind_as_it_is(before, replace(bindings, outputs=outputs), limits)
+    if before.dialect == "tf":
+        pipeline.freeze(replace(job, model=before.copy()))
+    bind_as_it_is(after, Bindings(outputs=same_outputs(after, before.graph.output_names)), limits)
+    # A flag that both models still have is pinned in both, or one of them would be training.
+    shared = {v.label: job.pinned[v.label] for v in after.graph.inputs if v.label in job.pinned}
+    if shared:
+        bind_as_it_is(after, Bindings(values=shared), limits)
+    first, second = Subject(before, files[0] if is_whole else None), Subject(after, None if shared else files[1])
+    verdict = compare(first, second, pinned=job.pinned, data=data, tolerance=tolerance, limits=limits)
+    verdict.warnings += [f"assumed: {note.text}" for note in job.notes if note.kind == "assumed"]
+    return verdict

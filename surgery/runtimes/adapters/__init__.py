@@ -1,0 +1,1 @@
+"""One file a runtime. Each is loaded by its path in a child process, so it imports nothing of surgery."""

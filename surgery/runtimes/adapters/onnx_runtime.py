@@ -1,0 +1,18 @@
+"""ONNX Runtime, on the CPU."""
+
+from typing import Any
+
+import onnxruntime
+
+
+class Adapter:
+    def __init__(self, model: Any) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = 1
+        source = model.path or model.read()
+        self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+    def run(self, inputs: Any, call: Any) -> Any:
+        names = call.input_names or [port.name for port in self._session.get_inputs()]
+        return self._session.run(call.output_names or None, dict(zip(names, inputs, strict=True)))

@@ -1,0 +1,74 @@
+"""Imports go one way, and the built-in passes use only what a plug-in may."""
+
+import ast
+import re
+
+import networkx as nx
+import pytest
+import surgery_passes
+from support.fixtures import ROOT
+
+from surgery import ext
+
+# Each may import those before it.
+LAYERS = [
+    "errors", "limits", "plugins", "ir", "ops", "dialects", "formats", "runtimes", "targets", "rewrite", "verification",
+    "jobs", "api", "ext", "testing", "cli", "__main__", "__init__",
+]  # fmt: skip
+
+
+def modules(folder, package):
+    for path in sorted((ROOT / folder).rglob("*.py")):
+        yield ".".join([package, *path.relative_to(ROOT / folder).with_suffix("").parts]), ast.parse(path.read_text())
+
+
+MODULES = dict([*modules("surgery", "surgery"), *modules("passes", "surgery_passes")])
+
+
+def imports(module, statements):
+    """The modules of this project that some statements import."""
+    for node in statements:
+        if isinstance(node, ast.ImportFrom):
+            parts = [*(module.split(".")[: -node.level] if node.level else []), *filter(None, [node.module])]
+            choices = [[".".join([*parts, alias.name]), ".".join(parts)] for alias in node.names]
+        else:
+            choices = [[alias.name] for alias in node.names] if isinstance(node, ast.Import) else []
+        for names in choices:
+            yield from [found for name in names for found in (name, f"{name}.__init__") if found in MODULES][:1]
+
+
+def imported_anywhere(package):
+    return [(a, b) for a, tree in MODULES.items() if a.startswith(f"{package}.") for b in imports(a, ast.walk(tree))]
+
+
+def test_no_layer_imports_a_later_one():
+    def layer(module):
+        return LAYERS.index(module.split(".")[1])
+
+    assert [
+        (a, b) for a, b in imported_anywhere("surgery") if not b.startswith("surgery.") or layer(b) > layer(a)
+    ] == []
+
+
+def test_no_module_imports_itself_in_a_circle():
+    edges = [(module, other) for module, tree in MODULES.items() for other in imports(module, tree.body)]
+    assert list(nx.simple_cycles(nx.DiGraph(edges))) == []
+
+
+def test_the_passes_import_only_the_extension_api():
+    assert {b for _, b in imported_anywhere("surgery_passes") if b.startswith("surgery.")} == {"surgery.ext.__init__"}
+
+
+def test_the_extension_api_offers_just_what_it_lists():
+    assert {name for name in vars(ext) if not name.startswith("_")} == set(ext.__all__)
+
+
+def test_an_adapter_imports_nothing_of_surgery():
+    assert imported_anywhere("surgery.runtimes.adapters") == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "passes").glob("*/*.py")), ids=lambda path: path.stem)
+def test_the_order_names_every_priority_and_every_module_with_a_pass(path):
+    text, module = path.read_text(), f"{path.parent.name}.{path.stem}"
+    assert not re.search(r"priority=-?\d", text)
+    assert module in surgery_passes.order.MODULES or not re.search(r"^@(rule|formula|graph_pass)\(", text, re.M)
