@@ -113,4 +113,5 @@ MODULES = (
     "decompose.matrices", "decompose.windows", "decompose.convolutions", "decompose.pooling", "decompose.finishing",
     "quirks.tensorflow_spellings", "quirks.opencv",
     "convert.lowering",
+    "*",  # any other, by name
 )  # fmt: skip

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..ir import Array, Node, Type
 from ..ir.traits import ByNode
@@ -17,33 +17,10 @@ MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axi
 Subscript = slice | int | None
 
 
-class SlicePlan(NamedTuple):
-    """A StridedSlice without masks: take `ranges`, one for each axis of the operand, then reshape to `shape`."""
-
-    ranges: tuple[range, ...]
-    shape: tuple[int, ...]
-
-
 def strided_index(node: Node) -> list[Subscript]:
     """A StridedSlice as a NumPy index that names every axis. Declines unless the rank and the bounds are known."""
     x, *bounds = node.inputs
     return _subscripts(node, x.static_rank(), *[flat(value.constant()) for value in bounds])
-
-
-def plan_strided_slice(node: Node) -> SlicePlan:
-    """Declines unless the operand's shape and the bounds are known."""
-    sizes = iter(node.inputs[0].static_shape())
-    ranges, shape = [], []
-    for subscript in strided_index(node):
-        if subscript is None:
-            shape.append(1)
-        elif isinstance(subscript, slice):
-            ranges.append(range(next(sizes))[subscript])
-            shape.append(len(ranges[-1]))
-        else:
-            position = _position(subscript, next(sizes))
-            ranges.append(range(position, position + 1))
-    return SlicePlan(tuple(ranges), tuple(shape))
 
 
 def _position(index: int, size: int) -> int:

@@ -2,9 +2,9 @@
 
 import ast
 import re
+import tomllib
 
 import networkx as nx
-import pytest
 import surgery_passes
 from support.fixtures import ROOT
 
@@ -67,8 +67,16 @@ def test_an_adapter_imports_nothing_of_surgery():
     assert imported_anywhere("surgery.runtimes.adapters") == []
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "passes").glob("*/*.py")), ids=lambda path: path.stem)
-def test_the_order_names_every_priority_and_every_module_with_a_pass(path):
-    text, module = path.read_text(), f"{path.parent.name}.{path.stem}"
-    assert not re.search(r"priority=-?\d", text)
-    assert module in surgery_passes.order.MODULES or not re.search(r"^@(rule|formula|graph_pass)\(", text, re.M)
+def test_every_priority_has_a_name():
+    assert [
+        path.name for path in (ROOT / "passes").rglob("*.py") if re.search(r"priority=-?\d", path.read_text())
+    ] == []
+
+
+def test_the_order_names_modules_that_exist():
+    assert {f"surgery_passes.{name}" for name in surgery_passes.order.MODULES if name != "*"} <= set(MODULES)
+
+
+def test_every_package_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert set(listed) == {name.removesuffix(".__init__") for name in MODULES if name.endswith(".__init__")}

@@ -5,8 +5,8 @@ import pytest
 
 import surgery.ops  # noqa: F401
 from surgery.errors import Decline
+from surgery.ext import Slicing
 from surgery.ir import Builder, Graph, Node, Quant, Type, find_spec, infer_node, run_kernel
-from surgery.ops.slicing import plan_strided_slice
 from surgery.ops.windows import window_pads
 
 SCOPE = """
@@ -138,7 +138,7 @@ def test_unpacking_an_unknown_size_needs_the_count():
 def test_a_strided_slice_becomes_ranges_and_a_shape():
     masks = {"new_axis_mask": 1, "begin_mask": 2, "end_mask": 2, "ellipsis_mask": 4, "shrink_axis_mask": 8}
     sliced = Builder().op("tf.StridedSlice", given(5, 3, 4), [0, 0, 0, -1], [0] * 4, [1, -2, 1, 1], **masks)
-    assert plan_strided_slice(sliced.node) == ((range(4, -1, -2), range(3), range(3, 4)), (1, 3, 3))
+    assert np.empty((5, 3, 4))[tuple(sliced.node.trait(Slicing).index)].shape == sliced.shape == (1, 3, 3)
 
 
 def test_same_padding_needs_sizes_only_with_strides():
