@@ -16,6 +16,7 @@ from .jobs.check import Findings, find_blockers
 from .jobs.fix import VERIFY_MODES, Checking, Progress, run_fix
 from .jobs.results import Repaired
 from .limits import Limits
+from .rewrite.context import Options
 
 if TYPE_CHECKING:
     from .verification import Verdict
@@ -71,6 +72,12 @@ def fix(
     tolerance: float | None = None,
     limits: Limits | None = None,
     progress: Progress | None = None,
+    quantize: str | None = None,
+    port_types: Mapping[str, str] | None = None,
+    ram: int | None = None,
+    flash: int | None = None,
+    chip: str | None = None,
+    runtime_python: PathName | None = None,
 ) -> Repaired:
     """Repair a model for `target`, or run `passes` on it, and verify the result. Writes `output` if one is named.
 
@@ -94,7 +101,10 @@ def fix(
             plan.check_output(path, model)
         bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
         context = plan.plan_job(loaded, format, chosen, passes, bindings, limits)
-        return run_fix(context, format, path, Checking(verify, data, tolerance, _plain_file(model, loaded)), report)
+        context.options = Options(
+            quantize, data, tolerance, dict(port_types or {}), ram, flash, chip, _text(runtime_python)
+        )
+        return run_fix(context, format, path, Checking(verify, _plain_file(model, loaded)), report)
 
 
 def check(
@@ -108,13 +118,20 @@ def check(
     checkpoint: PathName | None = None,
     signature: str | None = None,
     limits: Limits | None = None,
+    ram: int | None = None,
+    flash: int | None = None,
+    chip: str | None = None,
+    runtime_python: PathName | None = None,
 ) -> Findings:
     """Everything that `target` refuses in a model, each with its repair. The default is the format's own runtime."""
     limits, chosen = limits or Limits(), plan.resolve_target(target)
     with collector_paused():
         loaded = load(model, checkpoint=checkpoint, limits=limits)
         bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
-        return find_blockers(loaded, chosen or plan.default_target(plan.usual_format(loaded)), bindings, limits)
+        options = Options(ram=ram, flash=flash, chip=chip, runtime_python=_text(runtime_python))
+        return find_blockers(
+            loaded, chosen or plan.default_target(plan.usual_format(loaded)), bindings, limits, options
+        )
 
 
 def verify(
@@ -130,6 +147,8 @@ def verify(
     data: Any = None,
     tolerance: float | None = None,
     limits: Limits | None = None,
+    target: plan.TargetChoice | None = None,
+    runtime_python: PathName | None = None,
 ) -> Verdict:
     """Compare two models, of any formats. The model flags describe `before`. A mismatch is a verdict, not an error."""
     from .jobs.verify import compare_files
@@ -140,12 +159,17 @@ def verify(
         first, second = load(before, checkpoint=checkpoint, limits=limits), load(after, limits=limits)
         bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
         files = _plain_file(before, first), _plain_file(after, second)
-        return compare_files(first, second, files, bindings, data, tolerance, limits)
+        options = Options(data=data, tolerance=tolerance, runtime_python=_text(runtime_python))
+        return compare_files(first, second, files, bindings, plan.resolve_target(target), options, limits)
 
 
 def _plain_file(source: Any, loaded: Model) -> Path | None:
     """The file that a runtime could open to get this model. A `Model` may have been edited since it was read."""
     return source.path if isinstance(source, Repaired) else None if isinstance(source, Model) else loaded.path
+
+
+def _text(path: PathName | None) -> str | None:
+    return None if path is None else os.fspath(path)
 
 
 def _check_tolerance(tolerance: float | None) -> None:

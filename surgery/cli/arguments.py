@@ -39,6 +39,26 @@ def add_comparison_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_runtime_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--runtime-python", metavar="PATH", help="run the target's runtime in this interpreter")
+
+
+def add_budget_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("budgets (BYTES may end in k or M)")
+    group.add_argument("--ram", metavar="BYTES", type=_count, help="the most that TFLite Micro's arena may take")
+    group.add_argument("--flash", metavar="BYTES", type=_count, help="the most that the file may take")
+    add_chip_flag(group)
+
+
+def add_chip_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--chip", metavar="NAME", help="size the arena for esp32, esp32-s3 or cortex-m")
+
+
+def device_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The budgets and the runtime, as the library's keyword arguments."""
+    return {name: getattr(args, name) for name in ("ram", "flash", "chip", "runtime_python")}
+
+
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -66,8 +86,10 @@ def model_flags(args: argparse.Namespace) -> dict[str, Any]:
     return {
         "inputs": ",".join(args.inputs),
         "outputs": ",".join(args.outputs),
-        "shapes": {name: _shape(name, text) for name, text in _pairs(args.shape, "--shape", "NAME=1,96,96,3").items()},
-        "values": _pairs(args.set, "--set", "NAME=VALUE"),
+        "shapes": {
+            name: _shape(name, text) for name, text in pairs_of(args.shape, "--shape", "NAME=1,96,96,3").items()
+        },
+        "values": pairs_of(args.set, "--set", "NAME=VALUE"),
         "checkpoint": args.checkpoint,
         "signature": args.signature,
         "limits": limits_of(args),
@@ -81,7 +103,7 @@ def retyped_model_flags(args: argparse.Namespace) -> list[str]:
     return [f"--{flag} {shlex.quote(value)}" for flag, value in given]
 
 
-def _pairs(items: list[str], flag: str, form: str) -> dict[str, str]:
+def pairs_of(items: list[str], flag: str, form: str) -> dict[str, str]:
     pairs: dict[str, str] = {}
     for item in items:
         name, equals, value = (part.strip() for part in item.partition("="))

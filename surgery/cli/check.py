@@ -26,13 +26,15 @@ EXAMPLES = """\
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("--target", metavar="T", help="a name from `surgery targets`, or a file of your own")
+    arguments.add_runtime_flag(parser)
     arguments.add_json_flag(parser)
+    arguments.add_budget_flags(parser)
     arguments.add_model_flags(parser)
     arguments.add_limit_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = arguments.model_flags(args)
+    flags = arguments.model_flags(args) | arguments.device_flags(args)
     target = load_target(args.target) if args.target is not None else None
     with progress(2) as begin:
         begin("reading")

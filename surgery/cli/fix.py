@@ -33,7 +33,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", metavar="T", help="a name from `surgery targets`, or a file of your own")
     parser.add_argument("--passes", metavar="A,B", action="append", help="names from `surgery passes`, or none")
     parser.add_argument("--verify", choices=VERIFY_MODES, default="auto", help="require: fail if it cannot be done")
+    parser.add_argument(
+        "--quantize", choices=("int8", "int16", "weights", "float16"), help="int8 and int16 are calibrated on --data"
+    )
+    parser.add_argument(
+        "--port-type", metavar="NAME=TYPE", action="append", default=[], help="give an input or output another type"
+    )
     arguments.add_comparison_flags(parser)
+    arguments.add_runtime_flag(parser)
+    arguments.add_budget_flags(parser)
     arguments.add_json_flag(parser)
     parser.add_argument("--report", metavar="FILE.html", help="also write a page that shows each repair")
     arguments.add_model_flags(parser)
@@ -41,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = arguments.model_flags(args)
+    flags = arguments.model_flags(args) | arguments.device_flags(args)
     target = plan.resolve_target(args.target)
     if args.report:
         _check_report_path(args)
@@ -56,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
                 data=args.data,
                 tolerance=args.tolerance,
                 progress=begin,
+                quantize=args.quantize,
+                port_types=arguments.pairs_of(args.port_type, "--port-type", "NAME=int8"),
                 **flags,
             )
     except (Refusal, VerificationError) as error:

@@ -26,7 +26,9 @@ _COLOURS = {"verified": "green", "mismatch": "red", "not verified": "yellow"}
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", metavar="BEFORE")
     parser.add_argument("after", metavar="AFTER")
+    parser.add_argument("--target", metavar="T", help="the target whose runtime runs the second model")
     arguments.add_comparison_flags(parser)
+    arguments.add_runtime_flag(parser)
     arguments.add_json_flag(parser)
     arguments.add_model_flags(parser)
     arguments.add_limit_flags(parser)
@@ -36,7 +38,15 @@ def run(args: argparse.Namespace) -> int:
     with progress(1) as begin:
         begin("verifying")
         flags = arguments.model_flags(args)
-        verdict = api.verify(args.before, args.after, data=args.data, tolerance=args.tolerance, **flags)
+        verdict = api.verify(
+            args.before,
+            args.after,
+            data=args.data,
+            tolerance=args.tolerance,
+            target=args.target,
+            runtime_python=args.runtime_python,
+            **flags,
+        )
     if args.json:
         say_json(verdict.as_dict())
     else:

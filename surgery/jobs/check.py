@@ -13,6 +13,7 @@ from ..errors import Blocker, LimitError, Reason, Refusal, SurgeryError, UsageEr
 from ..ir import CONST, INPUT, NONE, Model, Node, Value, infer_graph
 from ..limits import Limits
 from ..rewrite import Bindings, Context, Failure, Legalizer, Note, Phase, Rule, pipeline
+from ..rewrite.context import Options
 from ..rewrite.passes import Role, installed_passes
 from ..runtimes.registry import Quirk
 from ..targets import Target
@@ -47,8 +48,9 @@ class Findings:
         }
 
 
-def find_blockers(model: Model, target: Target, bindings: Bindings, limits: Limits) -> Findings:
-    for plan in pipeline.attempts(Context(model, target, installed_passes(), bindings=bindings, limits=limits)):
+def find_blockers(model: Model, target: Target, bindings: Bindings, limits: Limits, options: Options) -> Findings:
+    first = Context(model, target, installed_passes(), bindings=bindings, limits=limits, options=options)
+    for plan in pipeline.attempts(first):
         if (findings := _find(plan)).is_repairable:
             break
     return findings

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .. import formats
 from ..errors import Refusal, SurgeryError, UsageError, VerificationError
@@ -28,8 +28,6 @@ class Checking:
     """How to verify. `original` is a file that holds the model as it was read, if there is one."""
 
     mode: str = "auto"
-    data: Any = None
-    tolerance: float | None = None
     original: Path | None = None
 
 
@@ -113,8 +111,8 @@ def _compare(context: Context, reference: Model | None, path: Path, checking: Ch
         Subject(written, path, context.target.runtime if context.cleanup else ""),
         pinned=context.pinned,
         carried=context.carried,
-        data=checking.data,
-        tolerance=checking.tolerance,
+        data=context.options.data,
+        tolerance=context.options.tolerance,
         inexact=any(note.kind == "inexact" for note in context.notes),
         limits=context.limits,
     )

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ..ir import Model
 from ..limits import Limits
 from ..rewrite import Bindings, Context, pipeline
+from ..rewrite.context import Options
+from ..targets import Target
 from ..verification import Subject, Verdict, compare
 from .plan import untargeted
 
@@ -37,8 +38,8 @@ def compare_files(
     after: Model,
     files: tuple[Path | None, Path | None],
     bindings: Bindings,
-    data: Any,
-    tolerance: float | None,
+    target: Target | None,
+    options: Options,
     limits: Limits,
 ) -> Verdict:
     """`bindings` describe `before`; `after` is taken to be cut and pinned that way already."""
@@ -52,7 +53,10 @@ def compare_files(
     shared = {v.label: job.pinned[v.label] for v in after.graph.inputs if v.label in job.pinned}
     if shared:
         bind_as_it_is(after, Bindings(values=shared), limits)
-    first, second = Subject(before, files[0] if is_whole else None), Subject(after, None if shared else files[1])
-    verdict = compare(first, second, pinned=job.pinned, data=data, tolerance=tolerance, limits=limits)
+    first, second = (
+        Subject(before, files[0] if is_whole else None),
+        Subject(after, None if shared else files[1], target.runtime if target else ""),
+    )
+    verdict = compare(first, second, pinned=job.pinned, data=options.data, tolerance=options.tolerance, limits=limits)
     verdict.warnings += [f"assumed: {note.text}" for note in job.notes if note.kind == "assumed"]
     return verdict

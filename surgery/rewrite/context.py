@@ -41,6 +41,20 @@ class Bindings:
     signature: str | None = None
 
 
+@dataclass(frozen=True)
+class Options:
+    """What the user asks of the result, besides its target. Each field is the flag of that name."""
+
+    quantize: str | None = None
+    data: Any = None
+    tolerance: float | None = None
+    port_types: Mapping[str, str] = field(default_factory=dict)
+    ram: int | None = None
+    flash: int | None = None
+    chip: str | None = None
+    runtime_python: str | None = None
+
+
 @dataclass
 class Context:
     """One job. Without `--target`, `target` accepts whatever the output format can hold, and `cleanup` is off.
@@ -69,11 +83,12 @@ class Context:
     inferred: dict[Node, list[object]] = field(default_factory=dict, repr=False)
     current: str = ""
     revision: int = 0
+    options: Options = field(default_factory=Options)
 
     def afresh(self, model: Model, **changes: Any) -> Context:
         """The same job for another model, with nothing recorded yet."""
         choices = self.target, self.passes, self.requested, self.cleanup, self.bindings, self.limits
-        return replace(Context(model, *choices, fixes_batch=self.fixes_batch), **changes)
+        return replace(Context(model, *choices, fixes_batch=self.fixes_batch, options=self.options), **changes)
 
     def wants(self, candidate: Pass) -> bool:
         if candidate.runs is Runs.ALWAYS or (candidate.runs is Runs.CLEANUP and self.cleanup):
