@@ -18,7 +18,11 @@ _DATAFLOW = SWITCHES | MERGES | ENTERS | EXITS
 
 @graph_pass("structure", Phase.STRUCTURE, priority=Structure.LOOPS_AND_BRANCHES)
 def structure_control_flow(model: Model, context: Context) -> None:
-    """Turn TF1's frames into loops, and its Switch and Merge nodes on live data into branches."""
+    """Turn TF1's frames into loops, and its Switch and Merge nodes on live data into branches.
+
+    Enter -> Merge -> Switch -> body -> NextIteration, and Exit   =>   while(condition, body)
+    Switch -> then, else -> Merge                                  =>   if(condition, then, else)
+    """
     pending = [(graph, 0) for graph in model.graphs if model.dialect == "tf"]
     while pending:
         graph, depth = pending.pop()

@@ -24,6 +24,10 @@ _FIXED = ("tf.Bitcast", "tfl.BITCAST", "tfl.DEQUANTIZE", "tf.LeftShift", "tf.Rig
 
 @graph_pass(_NAME, Phase.LEGALIZE, priority=Tier.FIRST_CHOICE)
 def narrow_types(model: Model, context: Context) -> None:
+    """Run an op on an element type that the target's kernel has, between casts.
+
+    int64 input -> Add -> Gather   =>   Cast -> int32 Add -> Gather
+    """
     legalizer = Legalizer(context)
     # Narrowing integers risks their range, so that is left to the rules, op by op, wherever the target has the casts.
     without_casts = Legalizer(replace(context, passes=[item for item in context.passes if item.name != _NAME]))

@@ -63,7 +63,10 @@ def _on_axis(b: RuleBuilder, op: str, x: Value, axis: int) -> Value:
 
 @_composes("compose-softmax", "tf.Softmax", *_PRODUCTS, lacking=("tf.Exp", "tf.Sum", "tf.RealDiv", "tf.Max"))
 def compose_softmax(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize exp(x) / sum(exp(x)), with or without the maximum taken off first."""
+    """Recognize exp(x) / sum(exp(x)), with or without the maximum taken off first.
+
+    Exp(x - Max(x)) / Sum(Exp(x - Max(x)))   =>   Softmax(x)
+    """
     scale, factors, divisors = as_product(value)
     total = reduced(divisors[0], "Sum") if len(factors) == len(divisors) == 1 else None
     if total is None or total[0] is not factors[0] or len(total[1]) != 1 or not (found := operands(factors[0], "Exp")):
@@ -76,7 +79,10 @@ def compose_softmax(value: Value, b: RuleBuilder) -> Value | None:
 
 @_composes("compose-sigmoid", "tf.Sigmoid", *_PRODUCTS, lacking=("tf.Exp", "tf.RealDiv"))
 def compose_sigmoid(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize a division by 1 + exp(x)."""
+    """Recognize a division by 1 + exp(x).
+
+    y / (1 + Exp(x))   =>   y * Sigmoid(-x)
+    """
     scale, factors, divisors = as_product(value)
     shifted = with_number(divisors[0], "Add") if len(divisors) == 1 else None
     if shifted is None or shifted[1] != 1 or not (found := operands(shifted[0], "Exp")):
@@ -105,7 +111,10 @@ def _without_floor(value: Value, most: float) -> Value:
 
 @_composes("compose-l2-normalization", "tfl.L2_NORMALIZATION", *_PRODUCTS, lacking=("tf.Rsqrt", "tf.Sqrt", "tf.Sum"))
 def compose_l2_normalization(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize x / sqrt(sum(x * x))."""
+    """Recognize x / sqrt(sum(x * x)).
+
+    x * Rsqrt(Maximum(Sum(x * x), tiny))   =>   L2_NORMALIZATION(x)
+    """
     scale, factors, divisors = as_product(value)
     roots = [(x, found[0]) for x in factors if (found := operands(x, "Rsqrt"))]
     roots += [(x, inner) for x in divisors if (inner := rooted(_without_floor(x, _LEAST_SQUARED_NORM**0.5)))]
@@ -122,7 +131,10 @@ def compose_l2_normalization(value: Value, b: RuleBuilder) -> Value | None:
 
 @_composes("compose-l2-pool", "tfl.L2_POOL_2D", "tf.Sqrt", "tf.Pow", lacking=("tf.Sqrt",))
 def compose_l2_pool(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize the root of an average pool of squares, with any factors around the pool."""
+    """Recognize the root of an average pool of squares, with any factors around the pool.
+
+    Sqrt(AvgPool(x * x) * k)   =>   L2_POOL_2D(x) * sqrt(k)
+    """
     radicand = rooted(value)
     outer = as_product(radicand) if radicand else None
     if outer is None or len(outer.factors) != 1 or outer.divisors:
@@ -167,7 +179,10 @@ def _clip(value: Value) -> tuple[Value, float, float] | None:
     lacking=("tf.Minimum", "tf.Maximum"),
 )
 def compose_clip(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize a clip from zero, or symmetric about it, as a scaled RELU6 or RELU_N1_TO_1."""
+    """Recognize a clip from zero, or symmetric about it, as a scaled RELU6 or RELU_N1_TO_1.
+
+    Minimum(Relu(x), top)   =>   Relu6(x * 6 / top) * top / 6
+    """
     clip = _clip(value)
     if clip is None or not 1e-30 < clip[2] < 1e30 or b.has("tf.ClipByValue"):
         return None
@@ -181,7 +196,10 @@ def compose_clip(value: Value, b: RuleBuilder) -> Value | None:
 
 @_composes("compose-leaky-relu", _RECTIFIERS, "tf.Maximum", lacking=("tf.Maximum",))
 def compose_leaky_relu(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize the greater of x and a fraction of it, or a select between them, as a leaky ReLU."""
+    """Recognize the greater of x and a fraction of it, or a select between them, as a leaky ReLU.
+
+    Maximum(x, x * a)   =>   LeakyRelu(x, a)
+    """
     first, second = operands(value, "Maximum")
     for x, other in ((first, second), (second, first)):
         sloped = with_number(other, "Mul")
@@ -192,6 +210,7 @@ def compose_leaky_relu(value: Value, b: RuleBuilder) -> Value | None:
 
 @_composes("compose-leaky-relu", _RECTIFIERS, "tf.Select", "tf.SelectV2", lacking=("tf.Greater", "tf.Select"))
 def compose_selected_relu(value: Value, b: RuleBuilder) -> Value | None:
+    """Select(x > 0, x, x * a)   =>   LeakyRelu(x, a)"""
     condition, x, other = value.node.inputs
     test = with_number(condition, "Greater") or with_number(condition, "GreaterEqual")
     if test is None:
@@ -210,7 +229,10 @@ def compose_selected_relu(value: Value, b: RuleBuilder) -> Value | None:
 
 @_composes("compose-hard-swish", "tfl.HARD_SWISH", "tf.Mul", "tf.RealDiv", lacking=("tf.Relu6", "tf.Add", "tf.Mul"))
 def compose_hard_swish(value: Value, b: RuleBuilder) -> Value | None:
-    """Recognize x * relu6(x + 3) / 6."""
+    """Recognize x * relu6(x + 3) / 6.
+
+    x * Relu6(x + 3) / 6   =>   HARD_SWISH(x)
+    """
     scale, factors, divisors = as_product(value)
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 and not divisors else ():
         clip = _clip(gate)
@@ -236,7 +258,10 @@ def compose_mean(value: Value, b: RuleBuilder) -> Value | None:
 
 @rule("compose-dilation", "tf.BatchToSpaceND", phase=Phase.FUSE, priority=Fuse.COMPOSITION)
 def compose_dilation(node: Node, b: RuleBuilder) -> Value | None:
-    """Recognize a convolution between SpaceToBatchND and BatchToSpaceND as a dilated one."""
+    """Recognize a convolution between SpaceToBatchND and BatchToSpaceND as a dilated one.
+
+    SpaceToBatchND -> Conv -> BatchToSpaceND   =>   Conv(dilated)
+    """
     layer, block, crops = node.inputs[0].node, node.inputs[1].const, node.inputs[2].const
     convolution = layer.trait(Convolution)
     if b.has(node.op) or convolution is None or block is None or crops is None:

@@ -93,7 +93,10 @@ def _fuse(node: Node, b: RuleBuilder) -> Value | None:
     priority=Finish.FUSION_AND_SCALARS,
 )
 def fuse_builtins(node: Node, b: RuleBuilder) -> Value | None:
-    """Make a bias or a ReLU part of the builtin before it."""
+    """Make a bias or a ReLU part of the builtin before it.
+
+    CONV_2D -> ADD(constant) -> RESHAPE -> RELU   =>   CONV_2D(bias, RELU) -> RESHAPE
+    """
     return _fuse(node, b)
 
 

@@ -28,6 +28,7 @@ from .ops import CONVERTERS
 
 @graph_pass("dense-lists", Phase.LOOPS, priority=Loops.LISTS)
 def make_lists_dense(model: Model, context: Context) -> None:
+    """Reserve -> while(SetItem) -> Stack   =>   zeros -> while(DynamicUpdateSlice)"""
     for index, graph in enumerate(model.graphs):
         nodes = [node for node in graph.walk() if node.op in CONVERTERS]
         is_needed = any(node.op == "tf.TensorListSelect" or context.target.objection(node) for node in nodes)

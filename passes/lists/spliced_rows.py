@@ -16,6 +16,7 @@ _ZERO = Element(None)
 
 @rule("dense-lists", "tf.ConcatV2", quantized=True, phase=Phase.SIMPLIFY)
 def splice_to_update(node: Node, b: RuleBuilder) -> Value | None:
+    """Concat(Slice(table, :i), row, Slice(table, i+1:))   =>   DynamicUpdateSlice(table, row, i)"""
     takes_changing_sizes = b.target.has("while") and b.target.dialect == "tfl"
     if len(node.inputs) != 4 or (takes_changing_sizes and not b.target.static_shapes):
         return None

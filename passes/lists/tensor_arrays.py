@@ -24,7 +24,10 @@ def _kind(node: Node) -> str | None:
 
 @graph_pass("dense-lists", Phase.STRUCTURE, priority=Structure.TENSOR_ARRAYS)
 def arrays_to_lists(model: Model, context: Context) -> None:
-    """Turn TensorArrays and tensor lists into plain tensors, where the target has no lists."""
+    """Turn TensorArrays and tensor lists into plain tensors, where the target has no lists.
+
+    TensorArray -> Write -> Gather   =>   TensorListReserve -> TensorListSetItem -> TensorListGather
+    """
     ops = {node.op for node in model.walk() if _kind(node)}
     keeps_loops = context.target.has("while") and "unroll" not in context.requested
     if not ops or (all(map(context.target.has, ops)) and keeps_loops and "dense-lists" not in context.requested):

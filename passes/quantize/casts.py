@@ -61,7 +61,10 @@ def _label_inputs(graph: Graph, context: Context) -> None:
 
 @graph_pass("cast-to-dequantize", Phase.FUSE, priority=Fuse.INPUT_SCALES)
 def label_inputs(model: Model, context: Context) -> None:
-    """Read 8-bit data with DEQUANTIZE where the target has no CAST for it."""
+    """Read 8-bit data with DEQUANTIZE where the target has no CAST for it.
+
+    int8 input -> Reshape -> Cast   =>   int8 input with scale 1 -> Reshape -> DEQUANTIZE
+    """
     for graph in model.graphs if context.target.dialect == "tfl" else ():
         _label_inputs(graph, context)
 

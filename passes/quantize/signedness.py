@@ -118,7 +118,10 @@ def _needs_other_sign(node: Node, dtype: str, target: Target) -> bool:
 
 @graph_pass("switch-signedness", Phase.FUSE, priority=Fuse.SIGNEDNESS)
 def switch_signedness(model: Model, context: Context) -> None:
-    """Compute in int8 where the target has no uint8 kernels, or the reverse."""
+    """Compute in int8 where the target has no uint8 kernels, or the reverse.
+
+    uint8 CONV_2D -> uint8 ADD   =>   QUANTIZE -> int8 CONV_2D -> int8 ADD -> QUANTIZE
+    """
     if context.target.dialect != "tfl":
         return
     quantized = [node for node in model.walk() if node.inputs and node.is_quantized]

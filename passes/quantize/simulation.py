@@ -81,7 +81,10 @@ def _simulate(graph: Graph, context: Context) -> None:
 
 @graph_pass("dequantize-model", Phase.FUSE, priority=Fuse.WHOLE_MODEL_IN_FLOAT)
 def dequantize_model(model: Model, context: Context) -> None:
-    """Run a quantized model wholly in float, where the target cannot quantize its data."""
+    """Run a quantized model wholly in float, where the target cannot quantize its data.
+
+    QUANTIZE -> int8 CONV_2D -> DEQUANTIZE   =>   clip and round -> float CONV_2D -> clip and round
+    """
     entries = [node for node in model.walk() if node.op == "tfl.QUANTIZE"]
     if not context.target.has("tfl.QUANTIZE"):
         # Quantized outputs could not be made from floats, so a model with 8-bit inputs is left to switch-signedness.

@@ -16,7 +16,10 @@ _OVERWRITING = ("tfl.ADD", "tfl.SUB", "tfl.MUL", "tfl.DIV", "tfl.SOFTMAX", "tfl.
 
 @graph_pass("protect-shared-tensors", Phase.FINISH, priority=Finish.SHARED_TENSORS)
 def protect_shared_tensors(model: Model, context: Context) -> None:
-    """Copy a reshaped tensor that LiteRT would overwrite in place while another op still needs it."""
+    """Copy a reshaped tensor that LiteRT would overwrite in place while another op still needs it.
+
+    ADD -> RESHAPE -> MUL, and the ADD has another reader   =>   ADD -> RESHAPE -> CONCATENATION -> MUL
+    """
     if Quirk.OVERWRITES_VIEWS not in context.target.quirks:
         return
     for node in [node for node in model.walk() if node.op in _OVERWRITING]:

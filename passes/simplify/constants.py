@@ -27,7 +27,10 @@ def _is_read_at_run_time(weights: Value) -> bool:
 
 @rule("fold-constants", "tf.Reshape", quantized=True, phase=Phase.SIMPLIFY)
 def fold_reshape_sizes(node: Node, b: RuleBuilder) -> Value | None:
-    """A Reshape needs no run-time arithmetic for one unknown size: -1 says the same."""
+    """A Reshape needs no run-time arithmetic for one unknown size: -1 says the same.
+
+    Shape -> StridedSlice -> Pack -> Reshape   =>   Reshape([-1, 64])
+    """
     x, sizes = node.inputs
     if sizes.const is not None or node.output.shape is None:
         return None

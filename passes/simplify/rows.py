@@ -22,7 +22,10 @@ def _written_row(node: Node) -> int | None:
 
 @simplify(_UPDATE, quantized=True)
 def join_updates(node: Node, b: RuleBuilder) -> Value | None:
-    """A chain of updates at constant rows is one concatenation."""
+    """A chain of updates at constant rows is one concatenation.
+
+    zeros -> Update(a, row 0) -> Update(b, row 1)   =>   Concat(a, b)
+    """
     if _written_row(node) is None or any(_continues(user, slot) for user, slot in node.output.uses):
         return None
     rows: dict[int, Value] = {}
@@ -92,6 +95,7 @@ def _read_row(node: Node) -> int | None:
 
 @simplify("tf.GatherV2", "tf.StridedSlice", quantized=True)
 def forward_row(node: Node, b: RuleBuilder) -> Value | None:
+    """Pack(a, b, c) -> Gather(1)   =>   b"""
     if node.inputs[0].node.op not in ("tf.Pack", "tf.ConcatV2", _UPDATE):
         return None
     row = _read_row(node)

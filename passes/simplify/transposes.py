@@ -86,7 +86,10 @@ def absorb_transpose(node: Node, b: RuleBuilder) -> list[Value] | None:
 
 @rule(NAME, "tf.Reshape", phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=Simplify.CONVERSION)
 def shuffle_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """A channel shuffle splits one axis, swaps the parts and joins them. As a gather, it works in any layout."""
+    """A channel shuffle splits one axis, swaps the parts and joins them. As a gather, it works in any layout.
+
+    Reshape -> Transpose -> Reshape   =>   Gather
+    """
     swap = node.inputs[0].node
     order, apart = order_of(swap), swap.inputs[0] if swap.inputs else None
     if b.context.model.dialect != "onnx" or not order or not apart or apart.node.op != "tf.Reshape":
@@ -110,6 +113,7 @@ def transpose_to_reshape(node: Node, b: RuleBuilder) -> Value | None:
 
 @graph_pass(NAME, Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=Simplify.LAYOUTS)
 def relayout_regions(model: Model, context: Context) -> None:
+    """Transpose -> Relu -> Add -> Transpose back   =>   Relu -> Add"""
     for graph in list(model.all_graphs()):
         if any(node.op == "tf.Transpose" for node in graph.nodes):
             _relayout(graph, context)

@@ -41,7 +41,10 @@ _MOST_VALUES = 3
     role=Role.DROPS_STATE,
 )
 def fold_idle_state(model: Model, context: Context) -> None:
-    """Remove variables that never change a result, such as pruning masks and seeds. Real state is kept."""
+    """Remove variables that never change a result, such as pruning masks and seeds. Real state is kept.
+
+    read(w) * mask -> write(w), where that changes nothing   =>   the constant w
+    """
     if not model.variables or not any(accesses(graph) for graph in model.graphs):
         return
     before = context.revision

@@ -13,7 +13,10 @@ from .values import accesses, drop_stale_order, thread, written_in_condition
 
 @graph_pass("state-to-io", Phase.LOOPS, runs=Runs.ON_REQUEST, priority=Loops.STATE_TO_IO)
 def state_to_io(model: Model, context: Context) -> None:
-    """Give each variable an input and an output; the caller feeds each run's output to the next run."""
+    """Give each variable an input and an output; the caller feeds each run's output to the next run.
+
+    read(h) -> step -> write(h)   =>   input h_in -> step -> output h_out
+    """
     for index, graph in enumerate(model.graphs):
         types = {node["variable"]: (node.outputs or node.inputs)[0].type for node in reversed(accesses(graph))}
         names = list(dict.fromkeys(node["variable"] for node in accesses(graph)))

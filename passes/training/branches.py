@@ -13,7 +13,10 @@ from .vocabulary import MERGES, SELECTS, SWITCHES
 
 @graph_pass("dead-branches", Phase.BRANCHES)
 def remove_dead_branches(model: Model, context: Context) -> None:
-    """Remove the Switch and Merge nodes of a constant condition, with the branch that is never taken."""
+    """Remove the Switch and Merge nodes of a constant condition, with the branch that is never taken.
+
+    Switch(x, false) -> training, inference -> Merge   =>   inference(x)
+    """
     if model.dialect == "tf":
         for graph in model.graphs:
             resolve_branches(Prediction(graph), context)
@@ -80,7 +83,10 @@ def _select_side(node: Node, outcome: bool) -> bool:
 
 @rule("freeze", "tf.SelectV2", "tf.Add", phase=Phase.SIMPLIFY, runs=Runs.CLEANUP)
 def take_inference_operand(node: Node, b: RuleBuilder) -> Value | None:
-    """A pinned flag chooses between the two modes of one layer, so the sizes that are unknown in both are equal."""
+    """A pinned flag chooses between the two modes of one layer, so the sizes that are unknown in both are equal.
+
+    inference * 1 + training * 0   =>   inference
+    """
     if not b.context.pinned:
         return None
     if node.op == "tf.SelectV2":

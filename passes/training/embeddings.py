@@ -11,7 +11,10 @@ from surgery.ext import Node, Phase, RuleBuilder, Runs, Value, rule
 
 @rule("freeze", "tf.DynamicStitch", "tf.ParallelDynamicStitch", phase=Phase.SIMPLIFY, runs=Runs.CLEANUP)
 def join_partitioned_lookup(node: Node, b: RuleBuilder) -> Value | None:
-    """Sorting ids by shard, looking each group up and restoring their order is one lookup in the joined table."""
+    """Sorting ids by shard, looking each group up and restoring their order is one lookup in the joined table.
+
+    DynamicPartition(ids) -> one Gather for each shard -> DynamicStitch   =>   Gather(all shards, ids)
+    """
     count = len(node.inputs) // 2
     positions, lookups = node.inputs[:count], [value.node for value in node.inputs[count:]]
     if not all(
