@@ -10,8 +10,9 @@ from support.fixtures import FIXTURES, ROOT
 from workbench.commands import surgery_command
 
 import surgery
+from surgery import plugins
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(page):
@@ -28,6 +29,7 @@ def examples(page):
 def test_the_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "fixtures").symlink_to(FIXTURES)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plugins, "_by_hand", [])
     names = {"__name__": "example"}
     for language, text in examples(page):
         if language == "python":
