@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from ..errors import UsageError
 from ..ir import Model
 from ..limits import Limits
 from ..rewrite import Bindings, Context, pipeline
 from ..rewrite.context import Options
+from ..runtimes.choice import how_to_run, open_workers
 from ..targets import Target
 from ..verification import Subject, Verdict, compare
-from .plan import untargeted
+from .plan import default_target, untargeted, usual_format
 
 
 def bind_as_it_is(model: Model, bindings: Bindings, limits: Limits) -> Context:
@@ -33,6 +36,17 @@ def same_outputs(model: Model, names: Sequence[str]) -> tuple[str, ...]:
     return written if labels.issuperset(written) else ()
 
 
+def compare_for_target(
+    before: Subject, after: Subject, options: Options, *, rules_checked: bool = True, **settings: Any
+) -> Verdict:
+    """`compare`, in `after.runtime` if that can be had. Otherwise the verdict says so, and how to run it."""
+    with open_workers(after.runtime, options.runtime_python) as workers:
+        verdict = compare(before, after, data=options.data, tolerance=options.tolerance, workers=workers, **settings)
+        if after.runtime and verdict.status == "verified" and not verdict.target_ran:
+            verdict.reason += f". {how_to_run(after.runtime, workers, rules_checked)}"
+    return verdict
+
+
 def compare_files(
     before: Model,
     after: Model,
@@ -43,6 +57,10 @@ def compare_files(
     limits: Limits,
 ) -> Verdict:
     """`bindings` describe `before`; `after` is taken to be cut and pinned that way already."""
+    if target and target.format != after.format:
+        raise UsageError(f"the target {target.name} runs .{target.format} files, but the second is a .{after.format}")
+    if target is None and options.runtime_python is not None:
+        target = default_target(usual_format(after))
     is_whole = bindings == Bindings()
     outputs = bindings.outputs or same_outputs(before, after.graph.output_names)
     job = bind_as_it_is(before, replace(bindings, outputs=outputs), limits)
@@ -57,6 +75,6 @@ def compare_files(
         Subject(before, files[0] if is_whole else None),
         Subject(after, None if shared else files[1], target.runtime if target else ""),
     )
-    verdict = compare(first, second, pinned=job.pinned, data=options.data, tolerance=options.tolerance, limits=limits)
+    verdict = compare_for_target(first, second, options, rules_checked=False, pinned=job.pinned, limits=limits)
     verdict.warnings += [f"assumed: {note.text}" for note in job.notes if note.kind == "assumed"]
     return verdict

@@ -1,36 +1,68 @@
 """The child process that holds one real runtime. It is run as a script, and imports nothing of surgery.
 
 Its arguments are an adapter's file and class. A request is `(action, model, arguments, seconds)` and a reply
-`(status, result)`, each pickled. `model` is a path or bytes. An action is "run", or a class method of the adapter.
-"""
+`(status, result)`. `model` is a path or bytes. An action is "run", or a class method of the adapter.
 
-from __future__ import annotations
+The interpreter may be as old as Python 3.6, with any NumPy. That is why annotations are quoted, here and in adapters.
+"""
 
 import importlib.util
 import os
 import pickle
 import signal
 import sys
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import IO, Any
+
+import numpy as np
 
 _PR_SET_PDEATHSIG = 1
+_PROTOCOL = 4  # the newest that Python 3.6 reads
+
+
+class _Writer(pickle.Pickler):
+    """Sends an array as plain data: its own pickle names modules that differ between NumPy 1 and 2."""
+
+    def persistent_id(self, item: Any) -> Any:
+        if not isinstance(item, (np.ndarray, np.generic)):
+            return None
+        array = np.asarray(item)
+        dtype = array.dtype.str if array.dtype.kind in "biuSU" else array.dtype.name
+        return dtype, array.shape, array.ravel().tolist() if array.dtype.hasobject else array.tobytes()
+
+
+class _Reader(pickle.Unpickler):
+    def persistent_load(self, parts: Any) -> Any:
+        dtype, shape, data = parts
+        flat = np.frombuffer(data, dtype) if data and isinstance(data, bytes) else data or []
+        return np.array(flat, dtype).reshape(shape).copy()
+
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError(f"{module}.{name} is not plain data")
+
+
+def send(message: Any, pipe: IO[bytes]) -> None:
+    _Writer(pipe, _PROTOCOL).dump(message)
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> Any:
+    return _Reader(pipe).load()
 
 
 class Source:
     """The model that an adapter is given. `path` is None if it is in no file."""
 
-    def __init__(self, model: str | bytes) -> None:
+    def __init__(self, model: "str | bytes") -> None:
         self._model, self.path = model, model if isinstance(model, str) else None
 
     def read(self) -> bytes:
         return self._model if isinstance(self._model, bytes) else Path(self._model).read_bytes()
 
 
-def _run(adapter: Any, model: Source, request: tuple[Sequence[Any], bool]) -> Any:
+def _run(adapter: Any, model: Source, request: Any) -> Any:
     """Each series starts from fresh state. One that fails gives its message, so that the others still count."""
     series, has_state = request
     loaded = adapter(model)
@@ -61,18 +93,26 @@ def _die_with_parent() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def main() -> None:
-    _die_with_parent()
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # runtimes print to standard output
-    spec: Any = importlib.util.spec_from_file_location("surgery_adapter", sys.argv[1])
+def _load_adapter(file: str, name: str) -> Any:
+    spec: Any = importlib.util.spec_from_file_location("surgery_adapter", file)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    adapter = getattr(module, sys.argv[2])
-    pickle.dump(("ready", None), replies)
-    replies.flush()
+    return getattr(module, name)
+
+
+def main() -> None:
+    _die_with_parent()
+    sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).parent]
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # runtimes print to standard output
+    try:
+        adapter = _load_adapter(*sys.argv[1:])
+        release = adapter.release() if hasattr(adapter, "release") else ""
+    except Exception as error:
+        return send(("failed", str(error) or repr(error)), replies)
+    send(("ready", release), replies)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
-        action, model, arguments, seconds = pickle.load(sys.stdin.buffer)
+        action, model, arguments, seconds = receive(sys.stdin.buffer)
         if os.name == "posix":
             signal.alarm(seconds)  # ends a run that hangs, even if the parent is gone
         try:
@@ -82,8 +122,7 @@ def main() -> None:
             reply = ("failed", str(error) or repr(error))
         if os.name == "posix":
             signal.alarm(0)
-        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-        replies.flush()
+        send(reply, replies)
     os._exit(0)  # some runtimes take long to unload
 
 

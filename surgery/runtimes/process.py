@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import pickle
 import re
 import signal
 import subprocess
@@ -17,11 +16,18 @@ from typing import Any, NamedTuple
 
 from ..errors import SurgeryError
 from ..ir import Array
+from . import child
 from .registry import RUNTIMES
 
 _SECONDS = 120
-_QUIET = {"OPENBLAS_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", "TF_ENABLE_ONEDNN_OPTS": "0"}
-_CHATTER = re.compile(r"INFO|WARNING|[IW]\d{4} |Number of resource variables")
+_QUIET = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTHONWARNINGS": "ignore",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+}
+_CHATTER = re.compile(r"INFO|WARNING|[IW]\d{4} |Number of resource variables|Your ArmNN library")
 
 
 class RuntimeFailure(SurgeryError):
@@ -38,6 +44,7 @@ class Call(NamedTuple):
     """One run. TensorFlow and ONNX Runtime go by the names, a TFLite signature by its keys, the rest by position.
 
     An input that is a number stands for that output of the run before. `clear` first zeroes TFLite's variable tensors.
+    `output_types` holds each output's dtype and shape, as far as known, for a runtime that does not keep them.
     """
 
     inputs: Sequence[Array | int]
@@ -45,17 +52,35 @@ class Call(NamedTuple):
     output_names: Sequence[str] = ()
     signature: str | None = None
     clear: bool = False
+    output_types: Sequence[tuple[str, tuple[int | None, ...] | None]] = ()
 
 
 class Worker:
-    """One runtime. It starts loading at once, and again after a crash. `submit` lets the caller work meanwhile."""
+    """One runtime. It starts loading at once, and again after a crash. `submit` lets the caller work meanwhile.
 
-    def __init__(self, runtime: str, seconds: int = _SECONDS) -> None:
+    `python` is the interpreter that holds it, by default this one.
+    """
+
+    def __init__(self, runtime: str, seconds: int = _SECONDS, python: str | None = None) -> None:
+        self.python, self._release = python or sys.executable, ""
         self.runtime, self.title, self._seconds = runtime, RUNTIMES[runtime].title, seconds
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (closed by `close`)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_ready = self._is_busy = False
         self._start()
+
+    def release(self) -> str:
+        """Waits until the runtime has loaded, and gives its version. Raises `RuntimeUnavailable` if it cannot run."""
+        if self._process is None:
+            self._start()
+        if not self._is_ready:
+            try:
+                self._release = self._receive()
+            except RuntimeFailure as failure:
+                self._stop()
+                raise RuntimeUnavailable(f"{self.title} cannot be started: {failure}") from failure
+            self._is_ready = True
+        return self._release
 
     def run(self, model: Path | bytes, calls: Sequence[Call]) -> list[list[Array]]:
         """The outputs of consecutive runs."""
@@ -75,20 +100,19 @@ class Worker:
 
     def try_arena(self, model: Path | bytes, size: int) -> None:
         """Load and invoke a model in TFLite Micro with an arena of `size` bytes; raises if that fails."""
-        self._send("try_arena", model, size)
-        self._receive()
+        self.ask("try_arena", model, size)
+
+    def ask(self, action: str, model: Path | bytes, arguments: Any = None) -> Any:
+        """What the adapter's class method of that name gives. Only plain data and arrays pass either way."""
+        self._send(action, model, arguments)
+        return self._receive()
 
     def close(self) -> None:
         self._stop()
         self._log.close()
 
     def _start(self) -> None:
-        command = [
-            sys.executable,
-            "-P",
-            str(Path(__file__).with_name("child.py")),
-            *RUNTIMES[self.runtime].adapter_place(),
-        ]
+        command = [self.python, child.__file__, *RUNTIMES[self.runtime].adapter_place()]
         pipe = subprocess.PIPE
         with contextlib.suppress(OSError):  # reported by the first request
             self._process = subprocess.Popen(
@@ -108,27 +132,19 @@ class Worker:
     def _send(self, action: str, model: Path | bytes, arguments: Any) -> None:
         if self._is_busy:  # an answer was never collected
             self._stop()
-        if self._process is None:
-            self._start()
-        if not self._is_ready:
-            try:
-                self._receive()
-            except RuntimeFailure as failure:
-                raise RuntimeUnavailable(f"{self.title} cannot be started: {failure}") from failure
-            self._is_ready = True
+        self.release()
         assert self._process is not None and self._process.stdin is not None
         self._log.truncate(0)
         self._log.seek(0)  # the child shares this position
         self._is_busy = True
         request = (action, model if isinstance(model, bytes) else str(model), arguments, self._seconds + 5)
         with contextlib.suppress(OSError):  # a dead child is reported when the answer is read
-            pickle.dump(request, self._process.stdin, pickle.HIGHEST_PROTOCOL)
-            self._process.stdin.flush()
+            child.send(request, self._process.stdin)
 
     def _receive(self) -> Any:
         process = self._process
         if process is None or process.stdout is None:
-            raise RuntimeUnavailable(f"{sys.executable} cannot be run")
+            raise RuntimeUnavailable(f"{self.python} cannot be run")
         late = threading.Event()
 
         def give_up() -> None:
@@ -138,8 +154,8 @@ class Worker:
         timer = threading.Timer(self._seconds if self._is_ready else _SECONDS, give_up)
         timer.start()
         try:
-            status, result = pickle.load(process.stdout)
-        except (EOFError, pickle.UnpicklingError):
+            status, result = child.receive(process.stdout)
+        except Exception:  # it died, or is no Python and printed something else
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             raise self._death(self._stop(), late.is_set()) from None
@@ -167,20 +183,27 @@ class Worker:
 
 
 def _portable(call: Call) -> dict[str, Any]:
-    inputs = [x if isinstance(x, int) or x.flags.c_contiguous else x.copy(order="C") for x in call.inputs]
-    return call._replace(inputs=inputs, input_names=[*call.input_names], output_names=[*call.output_names])._asdict()
+    names = {"input_names": [*call.input_names], "output_names": [*call.output_names]}
+    return call._asdict() | names
 
 
 class Workers:
-    """At most one worker per runtime, started on first use. They end with the `with` block, or with this thread."""
+    """At most one worker per runtime, started on first use. They end with the `with` block, or with this thread.
 
-    def __init__(self) -> None:
-        self._workers: dict[str, Worker] = {}
+    `python` is the interpreter that holds the target's runtime, if that is not this one.
+    """
+
+    def __init__(self, python: str | None = None) -> None:
+        self.python = python
+        self._workers: dict[tuple[str, str | None], Worker] = {}
 
     def __getitem__(self, runtime: str) -> Worker:
-        if runtime not in self._workers:
-            self._workers[runtime] = Worker(runtime)
-        return self._workers[runtime]
+        return self.within(None, runtime)
+
+    def within(self, python: str | None, runtime: str) -> Worker:
+        if (runtime, python) not in self._workers:
+            self._workers[runtime, python] = Worker(runtime, python=python)
+        return self._workers[runtime, python]
 
     def close(self) -> None:
         while self._workers:

@@ -12,8 +12,8 @@ from ..errors import SurgeryError
 from ..ir import Array
 from ..limits import Limits
 from ..rewrite import Carried
-from ..runtimes import RUNTIMES, Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers, is_installed
-from ..runtimes.registry import usual_runtime
+from ..runtimes import Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers
+from ..runtimes.choice import Choice, choices
 from .pairing import Entry, Feedback, bare
 from .subject import Subject
 
@@ -56,6 +56,7 @@ class Runner:
     """`run` gives an error for a trial whose inputs are refused, and raises if the model cannot be run at all."""
 
     title: str
+    is_target = False  # it is the runtime that the model is meant for, in the right release
 
     def __init__(self, side: Side) -> None:
         self.side = side
@@ -126,10 +127,10 @@ class Evaluated(Runner):
 
 
 class Real(Runner):
-    def __init__(self, side: Side, runtime: str, workers: Workers, model: Path | bytes) -> None:
+    def __init__(self, side: Side, choice: Choice, workers: Workers, model: Path | bytes) -> None:
         super().__init__(side)
-        self.runtime, self.title = RUNTIMES[runtime], RUNTIMES[runtime].title
-        self._worker, self._model = workers[runtime], model
+        self.runtime, self.title, self.is_target = choice.runtime, choice.title, choice.is_target
+        self._worker, self._model = choice.worker(workers), model
         self._begun: Sequence[Trial] = ()
 
     def prefetch(self, trials: Sequence[Trial]) -> None:
@@ -162,16 +163,16 @@ class Real(Runner):
             from ..formats.tensorflow import tensor_name
 
             inputs, outputs = list(map(tensor_name, inputs)), list(map(tensor_name, outputs))
-        return Call(feeds, inputs, outputs, None, self.side.clears)
+        types = [(value.dtype, value.shape) for value in entry.graph.outputs]
+        return Call(feeds, inputs, outputs, None, self.side.clears, types)
 
 
-def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
-    """The installed runtime that should be able to run these entry points of a side, if there is one."""
+def real_runtime(side: Side, entries: Sequence[int], workers: Workers) -> Choice | None:
+    """The best runtime at hand that should be able to run these entry points of a side, if there is one."""
     subject, chosen = side.subject, [side.entries[entry] for entry in entries]
     defaults = {node.name for node in subject.nodes if node.op == "tf.PlaceholderWithDefault"}
     pins_inside = not defaults.union(subject.model.variables).isdisjoint(map(bare, side.pinned))
     others = [entry for entry in chosen if entry.index]
-    format = subject.model.format
     is_out_of_reach = not all(entry.signature for entry in others)
     if subject.has_flex_ops or side.distrusts_runtime or pins_inside or is_out_of_reach:
         return None
@@ -182,17 +183,15 @@ def real_runtime(side: Side, entries: Sequence[int]) -> str | None:
         for value in node.outputs
     ):
         return None  # it would try to allocate that; the evaluator stops at the limit
-    for runtime in filter(None, (RUNTIMES.get(subject.runtime), usual_runtime(format))):
-        if runtime.format == format and (runtime.has_signatures or not others) and is_installed(runtime.name):
-            return runtime.name
-    return None
+    found = choices(subject.runtime, subject.model.format, workers, workers.python)
+    return next((choice for choice in found if choice.runtime.has_signatures or not others), None)
 
 
 def runners(evaluated: Evaluated, entries: Sequence[int], workers: Workers, is_original: bool) -> Iterator[Runner]:
     """The ways to run a side, best first."""
     side = evaluated.side
-    subject, runtime = side.subject, real_runtime(side, entries)
-    goes_first = not (runtime and RUNTIMES[runtime].is_slow_to_start) or subject.prefers_tensorflow
+    subject, runtime = side.subject, real_runtime(side, entries, workers)
+    goes_first = not (runtime and runtime.can_wait) or subject.prefers_tensorflow
     # A cut original is worth writing out: the evaluator shares each op's definition with the repairs.
     is_worth_writing = is_original and not subject.is_heavy
     if runtime and goes_first and (model := subject.path or (is_worth_writing and _serialized(side))):

@@ -33,6 +33,7 @@ class Verdict:
     """`runtimes` ran the original and the result, in that order. `error` is the largest of any output.
 
     After a mismatch, `first_divergence` names the tensor where it starts, and `witness` holds the inputs that show it.
+    `target_ran` says that the target's own runtime computed the result, and not one that stood in for it.
     """
 
     status: Status
@@ -45,6 +46,7 @@ class Verdict:
     warnings: list[str] = field(default_factory=list)
     first_divergence: str | None = None
     witness: Witness | None = field(default=None, repr=False, compare=False)
+    target_ran: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for JSON: an error that is infinite, as when the shapes differ, is None."""
@@ -52,6 +54,7 @@ class Verdict:
             "status": self.status,
             "reason": self.reason,
             "runtimes": list(self.runtimes),
+            "target_ran": self.target_ran,
             "error": _finite(self.error),
             "tolerance": self.tolerance,
             "runs": self.runs,

@@ -1,18 +1,40 @@
 """Runs models for the tests. Each real runtime lives in one child process, so an abort fails only its own test."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from surgery import formats
 from surgery.ir import Model
 from surgery.runtimes import RUNTIMES, Call, Evaluator
+from surgery.runtimes.choice import choices
 from surgery.testing import shared_workers
 
 
+def interpreter_of(runtime):
+    """The interpreter that `.ci/runtimes` made for a runtime; None if there is none."""
+    folder = os.environ.get("SURGERY_TEST_RUNTIMES")
+    python = Path(folder or "", runtime, "bin", "python")
+    return str(python) if folder and python.exists() else None
+
+
+def _best_choice(runtime):
+    return next(choices(runtime, RUNTIMES[runtime].format, shared_workers(), interpreter_of(runtime)), None)
+
+
+def require(runtime):
+    """Skips the test, or fails it in CI, unless that very runtime is at hand. Gives its `runtime_python`."""
+    choice = _best_choice(runtime)
+    if not (choice and choice.is_target):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{runtime} is missing; see .ci/runtimes")
+    return choice.python
+
+
 def run_many(runtime, model, runs, outputs=None, signature=None):
-    """The outputs of consecutive runs in "litert", "tflite-micro", "tensorflow" or "onnxruntime".
+    """The outputs of consecutive runs in a runtime, such as "litert". If it is missing, its stand-in runs them.
 
     `model` is a Model, a path, bytes or a protobuf message. Each run's inputs are a list, or a dict by name. `outputs`
     names the tensors to fetch, which a GraphDef needs; a `signature` takes both by its keys.
@@ -26,13 +48,16 @@ def run_many(runtime, model, runs, outputs=None, signature=None):
         loaded = None if by_name and isinstance(runs[0], Mapping) else formats.load(data)
     ports = [value.label for value in loaded.graph.inputs] if loaded else []
     fetched = list(outputs or (loaded.graph.output_names if loaded else ()))
+    types = [(value.dtype, value.shape) for value in loaded.graph.outputs] if loaded and not outputs else ()
     calls = []
     for inputs in runs:
         is_named = isinstance(inputs, Mapping)
         names = list(inputs) if is_named and (signature or RUNTIMES[runtime].format != "tflite") else ports
         arrays = [inputs[name] for name in names] if is_named else inputs
-        calls.append(Call([np.asarray(array) for array in arrays], names, fetched, signature))
-    return shared_workers()[runtime].run(data, calls)
+        calls.append(Call([np.asarray(array) for array in arrays], names, fetched, signature, False, types))
+    if (choice := _best_choice(runtime)) is None:
+        require(runtime)
+    return choice.worker(shared_workers()).run(data, calls)
 
 
 def run_in(runtime, model, inputs, outputs=None, signature=None):

@@ -1,15 +1,28 @@
-"""LiteRT, without its delegates."""
+"""LiteRT and its forerunner TensorFlow Lite, without their delegates."""
 
+import importlib
+import importlib.util
 from typing import Any
-
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
 class Adapter:
+    @classmethod
+    def modules(cls) -> "tuple[str, str]":
+        """The package, and its module that holds the interpreter."""
+        return "ai_edge_litert", "ai_edge_litert.interpreter"
+
+    @classmethod
+    def release(cls) -> str:
+        package, _ = map(importlib.import_module, cls.modules())
+        return getattr(package, "__version__", "")
+
     def __init__(self, model: Any) -> None:
-        source = {"model_path": model.path} if model.path else {"model_content": model.read()}
-        resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-        self._interpreter = Interpreter(**source, experimental_op_resolver_type=resolver, num_threads=1)
+        module = importlib.import_module(self.modules()[1])
+        options = {"model_path": model.path} if model.path else {"model_content": model.read()}
+        if hasattr(module, "OpResolverType"):  # since 2.5
+            resolver = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            options.update(experimental_op_resolver_type=resolver, num_threads=1)
+        self._interpreter = module.Interpreter(**options)
         self._allocated = False
 
     def run(self, inputs: Any, call: Any) -> Any:
@@ -19,7 +32,10 @@ class Adapter:
         if call.signature is not None:
             results = interpreter.get_signature_runner(call.signature)(**dict(zip(call.input_names, inputs)))
             return [results[name] for name in call.output_names]
-        ports = list(zip(interpreter.get_input_details(), inputs, strict=True))
+        details = interpreter.get_input_details()
+        if len(details) != len(inputs):
+            raise ValueError(f"the model takes {len(details)} inputs, not {len(inputs)}")
+        ports = list(zip(details, inputs))
         for port, array in ports:
             if tuple(port["shape"]) != array.shape:
                 interpreter.resize_tensor_input(port["index"], array.shape)
@@ -31,3 +47,13 @@ class Adapter:
             interpreter.set_tensor(port["index"], array)
         interpreter.invoke()
         return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+
+
+class Former(Adapter):
+    """The package tflite-runtime, or the same interpreter inside TensorFlow."""
+
+    @classmethod
+    def modules(cls) -> "tuple[str, str]":
+        if importlib.util.find_spec("tensorflow") and not importlib.util.find_spec("tflite_runtime"):
+            return "tensorflow", "tensorflow.lite.python.interpreter"
+        return "tflite_runtime", "tflite_runtime.interpreter"

@@ -1,14 +1,45 @@
 """TensorFlow Lite Micro, with its reference kernels."""
 
+import importlib
+import re
+import sys
 from typing import Any
 
 import numpy as np
-from tflite_micro.python.tflite_micro.runtime import Interpreter
 
 _USUAL_ARENA, _LARGEST_ARENA = 64 << 20, 1 << 30
+_MOST_VARIABLES = 256
+
+
+def _import_runtime() -> Any:
+    """Older wheels import all of TensorFlow for their tools, of which the interpreter needs only a count."""
+    sys.modules["tensorflow"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module("tflite_micro.python.tflite_micro.runtime")
+    except ImportError:
+        from unittest import mock
+
+        tools = mock.Mock()
+        tools.flatbuffer_utils.count_resource_variables.return_value = _MOST_VARIABLES
+        for name in (
+            "tensorflow.lite.tools",
+            "tensorflow.lite.micro.compression",
+            "python.tflite_micro.postinstall_check",
+        ):
+            sys.modules[f"tflite_micro.{name}"] = tools
+        return importlib.import_module("tflite_micro.python.tflite_micro.runtime")
+
+
+Interpreter = _import_runtime().Interpreter
 
 
 class Adapter:
+    @classmethod
+    def release(cls) -> str:
+        """The year that the wheel stands for, and its date. One of December is what stood on the next 1 January."""
+        date = re.search(r"(20\d\d)(\d\d)(\d\d)", getattr(importlib.import_module("tflite_micro"), "__version__", ""))
+        return f"{int(date[1]) + (date[2] == '12')} (the wheel of {'-'.join(date.groups())})" if date else ""
+
     def __init__(self, model: Any) -> None:
         try:
             self._interpreter = Interpreter.from_bytes(model.read(), arena_size=_USUAL_ARENA)

@@ -4,8 +4,14 @@ from typing import Any
 
 import onnxruntime
 
+onnxruntime.disable_telemetry_events()
+
 
 class Adapter:
+    @classmethod
+    def release(cls) -> str:
+        return onnxruntime.__version__
+
     def __init__(self, model: Any) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
@@ -15,4 +21,4 @@ class Adapter:
 
     def run(self, inputs: Any, call: Any) -> Any:
         names = call.input_names or [port.name for port in self._session.get_inputs()]
-        return self._session.run(call.output_names or None, dict(zip(names, inputs, strict=True)))
+        return self._session.run(call.output_names or None, dict(zip(names, inputs)))
