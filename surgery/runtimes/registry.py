@@ -15,6 +15,7 @@ class Quirk(StrEnum):
     """A habit of a runtime that a repair must allow for. docs/targets.md explains each."""
 
     BYTEWISE_RESHAPE = auto()
+    CHANNELS_FIRST_PORTS = auto()
     HALF_PRECISION = auto()
     IGNORES_OUTSIDE_WEIGHTS = auto()
     LAYOUT_FROM_TRANSPOSES = auto()
@@ -133,7 +134,7 @@ _BUILT_IN = (
         format="pb",
         adapter="surgery.runtimes.adapters.opencv:GraphDefAdapter",
         package="cv2",
-        quirks=[Quirk.LAYOUT_FROM_TRANSPOSES, Quirk.MERGES_CONSTANTS],
+        quirks=[Quirk.CHANNELS_FIRST_PORTS, Quirk.LAYOUT_FROM_TRANSPOSES, Quirk.MERGES_CONSTANTS],
         release="4",
     ),
     Runtime(

@@ -19,6 +19,8 @@ def _import_runtime() -> Any:
     except ImportError:
         from unittest import mock
 
+        for half_imported in [name for name in sys.modules if name.startswith("tflite_micro.")]:
+            del sys.modules[half_imported]
         tools = mock.Mock()
         tools.flatbuffer_utils.count_resource_variables.return_value = _MOST_VARIABLES
         for name in (
