@@ -82,7 +82,7 @@ def place(buffers: Sequence[Buffer]) -> int:
     """Give each buffer the lowest offset that is free for its whole life, largest first. Returns the bytes spanned."""
     placed: defaultdict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
     end = 0
-    for buffer in sorted(reversed(buffers), key=lambda buffer: (buffer.offset is None, -buffer.bytes)):
+    for buffer in sorted(buffers[::-1], key=lambda buffer: (buffer.offset is None, -buffer.bytes)):
         first, last, offset = buffer.first, buffer.last, buffer.offset
         buckets = [placed[number] for number in range(first // _SPAN, last // _SPAN + 1)]
         if offset is None:
