@@ -94,6 +94,7 @@ def _merged(verdicts: Sequence[Verdict], entries: int, warnings: Sequence[str]) 
         worst,
         runs=sum(verdict.runs for verdict in verdicts),
         outputs=outputs,
+        target_ran=all(verdict.target_ran for verdict in verdicts),
         warnings=list(dict.fromkeys([*warnings, *(text for verdict in verdicts for text in verdict.warnings)])),
     )
 
@@ -253,9 +254,8 @@ class _Comparison:
         runs = sum(len(trial.runs) for trial in score.counted)
         error = score.error if score.reports else None
         warnings = [*self._warnings, *score.warnings]
-        return Verdict(
-            status, reason, runtimes, error, score.tolerance.share, runs, list(score.reports.values()), warnings
-        )
+        reports, share, ran = list(score.reports.values()), score.tolerance.share, score.after.is_target
+        return Verdict(status, reason, runtimes, error, share, runs, reports, warnings, target_ran=ran)
 
     def _agreement(self, score: Score) -> Verdict:
         if not score.counted:
