@@ -10,7 +10,7 @@ from ..ir import Builder, Node, Value, as_values
 _LOWERINGS = {"tfl": ".tflite.lowering"}
 
 
-def lower(node: Node, b: Builder, dialect: str) -> list[Value] | None:
+def lower(node: Node, b: Builder, dialect: str, opset: int | None = None) -> list[Value] | None:
     """Build a hub node from a dialect's ops. None if it has none for this node."""
     results = import_module(_LOWERINGS[dialect], __name__).lower(node, b) if dialect in _LOWERINGS else None
     return None if results is None else as_values(results)

@@ -1,0 +1,1 @@
+"""Hub ops as ONNX ops."""
