@@ -38,6 +38,7 @@ def compare(
     data: user_data.Data | None = None,
     tolerance: float | None = None,
     inexact: bool = False,
+    resets: bool = False,
     limits: Limits | None = None,
     workers: Workers | None = None,
 ) -> Verdict:
@@ -45,7 +46,7 @@ def compare(
 
     `pinned` gives values to the original's inputs and variables. `carried` is state that became inputs and outputs.
     `data` replaces made-up inputs. `inexact` says that kernels were swapped for ones that round differently.
-    `workers` are runtimes to reuse.
+    `resets` says that the user was told to reset the fused cells that `after` gained. `workers` are runtimes to reuse.
     """
     pinned, limits = pinned or {}, limits or Limits()
     given = None if data is None else user_data.read_runs(data, limits)
@@ -58,7 +59,9 @@ def compare(
         pairing.warnings.append(
             "the original's fused cells keep state between runs unless reset; it was reset each time"
         )
-    first = Side(before, pairing.before, pinned, limits, clears, carried)
+    elif resets and after.variable_tensors > before.variable_tensors and not _streams(before):
+        clears = True
+    first = Side(before, pairing.before, pinned, limits, clears and before.variable_tensors > 0, carried)
     second = Side(after, pairing.after, {}, limits, clears and after.variable_tensors > 0)
     first.distrusts_runtime = before.has_skipped_activation
     second.distrusts_runtime = first.distrusts_runtime and after.has_skipped_activation

@@ -412,6 +412,7 @@ def test_a_fused_cells_state(saved):
     assert "reset" in verdict_of(fused, spelt_out_rnn(3)).warnings[0]
     assert verdict_of(fused, spelt_out_rnn(3)).status == "verified"
     assert verdict_of(spelt_out_rnn(3), fused).status == "mismatch"
+    assert verdict_of(spelt_out_rnn(3), fused, resets=True).status == "verified"
     assert verdict_of(saved(fused_rnn(1)), spelt_out_rnn(1)).status == "mismatch"
 
 
