@@ -10,6 +10,7 @@ from enum import IntEnum
 class Bind(IntEnum):
     UNUSED_SUBGRAPHS = -10
     INTERFACE = 0
+    PORT_TYPES = 50
 
 
 class Freeze(IntEnum):
@@ -20,6 +21,7 @@ class Freeze(IntEnum):
 class Structure(IntEnum):
     """Before it comes `Phase.BRANCHES`, whose one pass drops the branches that are never taken."""
 
+    DECLARED_TYPES = -10
     VARIABLES = 0
     LOOPS_AND_BRANCHES = 10
     ORDERING_EDGES = 20
@@ -42,6 +44,7 @@ class Simplify(IntEnum):
 
 class Loops(IntEnum):
     STATE_TO_IO = 0
+    FUSED_LSTM = 5
     UNROLLING = 10
     LISTS = 20
     REMAINING_STATE = 40
@@ -92,8 +95,24 @@ class Finish(IntEnum):
     FUSION_AND_SCALARS = -10
     CONVERSIONS = 0
     OPENCV_LAYOUT = 10
+    COPIES = 15
+    ONNX_OPS = 20
+    ONNX_LAYOUTS = 22
+    ONNX_FUSION = 24
+    ONNX_VERSIONS = 26
     SHARED_TENSORS = 50
     SHARED_WEIGHTS = 60
+    NAMES = 70
+    SCHEDULE = 90  # last: any later edit would put its nodes at the end
+
+
+class Quantize(IntEnum):
+    """Only with `--quantize`. Legalization and `Finish` then run again."""
+
+    SPELLING = 0
+    FOLDING = 10
+    ROUNDING = 20
+    PORT_TYPES = 30
 
 
 MODULES = (

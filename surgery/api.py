@@ -91,7 +91,7 @@ def fix(
     path = None if output is None or output is DEFAULT_OUTPUT else Path(output)
     if path is not None:
         plan.check_output(path, model)
-    chosen = plan.resolve_target(target)
+    chosen = plan.target_for_output(plan.resolve_target(target), path, format)
     with collector_paused():
         report("reading")
         loaded = load(model, checkpoint=checkpoint, limits=limits)
@@ -104,7 +104,8 @@ def fix(
         context.options = Options(
             quantize, data, tolerance, dict(port_types or {}), ram, flash, chip, _text(runtime_python)
         )
-        return run_fix(context, format, path, Checking(verify, _plain_file(model, loaded)), report)
+        loaded.path = _plain_file(model, loaded)
+        return run_fix(context, format, path, Checking(verify, loaded.path), report)
 
 
 def check(

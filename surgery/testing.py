@@ -131,6 +131,7 @@ def assert_repairs(
             Subject(written, path, context.target.runtime, prefers_tensorflow=True),
             pinned=context.pinned,
             carried=context.carried,
+            resets=context.added_state,
             data=data,
             tolerance=tolerance,
             inexact=any(note.kind == "inexact" for note in context.notes),

@@ -16,6 +16,7 @@ from ..jobs.results import Repaired
 from ..rewrite import Change
 from ..targets import Target
 from . import arguments
+from .loss import say_loss
 from .terminal import format_bytes, heading, progress, say, say_json, say_notes, some_of, styled, table
 from .verify import say_verdict
 
@@ -111,6 +112,7 @@ def _print_summary(result: Repaired, report: str | None) -> None:
     table([*rows, *([["report", report]] if report else [])])
     say()
     say_verdict(result.verdict)
+    say_loss(result.verdict)
 
 
 def _describe(change: Change) -> str:

@@ -1,5 +1,6 @@
 """Everything that a plug-in imports. The built-in passes import nothing else. docs/writing-a-pass.md teaches it."""
 
+from ..dialects.tflite import integers
 from ..dialects.tflite.operands import bias_quant, quantized_as, real, real_operands
 from ..errors import Blocker, Decline, LimitError, ModelError, Reason, Refusal, UsageError, did_you_mean
 from ..formats.readers import Reader
@@ -29,6 +30,7 @@ from ..ir import (
 from ..ir.inference import evaluate
 from ..ir.sharing import derived
 from ..ir.traits import ops_with, spellings_of
+from ..jobs.calibration import run_on_data
 from ..ops.declare import composite, expand, primitive
 from ..ops.sizes import normalize_axes, product, shape_of_rank
 from ..ops.traits import Convolution, FusesActivation, Layer, Recurrent, Slicing, Sliding
@@ -39,7 +41,7 @@ from ..rewrite.driver import simplified
 from ..rewrite.passes import Role
 from ..rewrite.terms import Term, formula
 from ..runtimes.registry import Quirk, Runtime
-from ..targets import Target, opencv, overstates_version
+from ..targets import Target, onnx, opencv, overstates_version
 from ..targets.checks import check as target_check
 from ..targets.loading import TargetFile
 
@@ -50,6 +52,8 @@ __all__ = [  # noqa: RUF022
     # Sizes and weights
     "Window", "bias_quant", "derived", "is_channels_first", "normalize_axes", "numpy_dtype", "product", "quantized_as",
     "real", "real_operands", "shape_of_rank", "stored_bytes",
+    # Quantizing
+    "integers", "run_on_data",
     # Ops and their traits
     "Convolution", "FusesActivation", "Layer", "Recurrent", "Slicing", "Sliding", "composite", "expand", "ops_with",
     "primitive", "spellings_of",
@@ -57,7 +61,8 @@ __all__ = [  # noqa: RUF022
     "Context", "Legalizer", "Pass", "Phase", "Role", "Rule", "RuleBuilder", "Runs", "Term", "formula", "graph_pass",
     "passes_in", "replace", "rule", "simplified",
     # Targets, runtimes and readers
-    "Quirk", "Reader", "Runtime", "Target", "TargetFile", "install", "opencv", "overstates_version", "target_check",
+    "Quirk", "Reader", "Runtime", "Target", "TargetFile", "install", "onnx", "opencv", "overstates_version",
+    "target_check",
     # Errors
     "Blocker", "Decline", "LimitError", "ModelError", "Reason", "Refusal", "UsageError", "did_you_mean",
 ]  # fmt: skip

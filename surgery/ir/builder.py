@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import Decline
+from ..limits import Limits
 from .graph import Graph
 from .inference import FREE_GROWTH, constant_results, infer_node, infer_partial, result_types
 from .model import Variable
 from .node import CONST, INPUT, NONE, Effect, Node, Value, constant_node
 from .opspec import Operand, OpSpec, find_spec
 from .sharing import interned
-from .types import Type, numpy_dtype
+from .types import Array, Type, numpy_dtype
 
 Body = Callable[..., Value | Sequence[Value]]
 NoteKind = Literal["assumed", "warning", "inexact"]
@@ -33,6 +35,7 @@ class Builder:
 
     keeps_packed = False  # whether definitions should leave weights behind their DEQUANTIZE
     variables: dict[str, Variable] | None = None  # the model's state, if what is built will become part of a model
+    limits = Limits()
 
     def __init__(self, growth: int = FREE_GROWTH) -> None:
         self.nodes: list[Node] = []
@@ -52,6 +55,22 @@ class Builder:
         if not isinstance(data, np.ndarray | np.generic) and array.dtype.kind in "if":
             array = array.astype(np.int32 if array.dtype.kind == "i" else np.float32)
         return self._stage(constant_node(interned(array))).output
+
+    def reserve(self, shape: Sequence[int], dtype: str = "float32") -> None:
+        """Decline if a constant of this shape is past the limit. Call it before NumPy is asked for the memory."""
+        size = math.prod(shape) * numpy_dtype(dtype).itemsize
+        if size > self.limits.folded_bytes:
+            raise Decline(self.limits.describe("folded_bytes").after(f"it would take a constant of {size:,} bytes; "))
+
+    def full(self, shape: Sequence[int], value: float, dtype: str = "float32") -> Array:
+        """As `np.full`, within the limit on constants."""
+        self.reserve(shape, dtype)
+        return np.full(shape, value, numpy_dtype(dtype))
+
+    def arange(self, count: int, dtype: str = "int32") -> Array:
+        """As `np.arange`, within the limit on constants."""
+        self.reserve([count], dtype)
+        return np.arange(count, dtype=numpy_dtype(dtype))
 
     def absent(self) -> Value:
         """Stands for an optional operand that is left out."""

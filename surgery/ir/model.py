@@ -50,7 +50,10 @@ class Model:
     file_size: int = 0
     origin: Any = None
     found_checkpoint: str = ""  # the name of a checkpoint that was read although nobody named it
+    is_repaired: bool = False  # the passes have been over it, so a writer need not keep the faults of its file
     path: Path | None = field(default=None, compare=False)  # the file, if a runtime could open it as it is
+    opset: int | None = None  # for a format that numbers its op sets: the one that the model is to be written with
+    file_version: int | None = None  # likewise, the version of the file format
 
     @property
     def dialect(self) -> str:

@@ -13,6 +13,7 @@ from .. import formats
 from ..errors import Refusal, SurgeryError, UsageError, VerificationError
 from ..ir import Model
 from ..rewrite import Bindings, Context, pipeline
+from . import quantizing
 from .blockers import refusal, unrepaired_blockers
 from .results import Repaired, count_ops
 
@@ -33,6 +34,7 @@ class Checking:
 
 def run_fix(context: Context, format: str, output: Path | None, checking: Checking, progress: Progress) -> Repaired:
     """Repair `context.model` in place and write it. Nothing is left at `output` unless all goes well."""
+    quantizing.check_request(context)
     size_before, ops_before = context.model.file_size, count_ops(context.model, context.model.format)
     progress("repairing")
     context, reference = _repair(context, keeps_reference=checking.mode != "off") if context.passes else (context, None)
@@ -93,8 +95,8 @@ def _verify(context: Context, reference: Model | None, path: Path, checking: Che
 
 
 def _compare(context: Context, reference: Model | None, path: Path, checking: Checking) -> Verdict:
-    from ..verification import Subject, Verdict, compare
-    from .verify import bind_as_it_is, same_outputs
+    from ..verification import Subject, Verdict
+    from .verify import bind_as_it_is, compare_for_target, same_outputs
 
     if reference is None:
         try:
@@ -106,13 +108,21 @@ def _compare(context: Context, reference: Model | None, path: Path, checking: Ch
         bind_as_it_is(written, Bindings(outputs=same_outputs(written, reference.graph.output_names)), context.limits)
     elif written.format == "tflite" and context.cleanup:
         _check_as_written(context.afresh(written))
-    return compare(
-        Subject(reference, checking.original if context.bindings == Bindings() else None),
-        Subject(written, path, context.target.runtime if context.cleanup else ""),
+    # A pass that gives the model other ports while binding it clears its `path`.
+    is_as_read = context.bindings == Bindings() and not context.options.port_types and reference.path is not None
+    before = Subject(reference, checking.original if is_as_read else None)
+    after = Subject(written, path, context.target.runtime if context.cleanup or context.options.runtime_python else "")
+    if context.unquantized is not None:
+        from ..verification.quantized import compare_quantized
+
+        return compare_quantized(before, Subject(context.unquantized), after, context)
+    return compare_for_target(
+        before,
+        after,
+        context.options,
         pinned=context.pinned,
         carried=context.carried,
-        data=context.options.data,
-        tolerance=context.options.tolerance,
+        resets=context.added_state,
         inexact=any(note.kind == "inexact" for note in context.notes),
         limits=context.limits,
     )

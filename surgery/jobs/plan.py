@@ -13,7 +13,7 @@ from ..ir import Model
 from ..limits import Limits
 from ..rewrite import Bindings, Context, Pass
 from ..rewrite.passes import Role, installed_passes
-from ..targets import Target, format_target, load_target
+from ..targets import Target, format_target, load_target, target_names
 
 NO_PASSES = "none"
 
@@ -48,6 +48,14 @@ def make_bindings(
 
 def resolve_target(target: TargetChoice | None) -> Target | None:
     return target if target is None or isinstance(target, Target) else load_target(os.fspath(target))
+
+
+def target_for_output(target: Target | None, path: Path | None, format: str | None) -> Target | None:
+    """A runtime that reads two formats has a target for each: `opencv` with an .onnx output means `opencv-onnx`."""
+    format = format or (path.suffix.lower()[1:] if path else None)
+    if target is None or format == target.format or format not in FORMATS:
+        return target
+    return load_target(name) if (name := f"{target.name}-{format}") in target_names() else target
 
 
 def output_format(model: Model, target: Target | None, path: Path | None, given: str | None = None) -> str:

@@ -84,6 +84,8 @@ class Context:
     current: str = ""
     revision: int = 0
     options: Options = field(default_factory=Options)
+    unquantized: Model | None = None  # with --quantize, the repaired model as it was before
+    rounding_costs: dict[str, float] = field(default_factory=dict)  # by layer, the error that its rounding adds
 
     def afresh(self, model: Model, **changes: Any) -> Context:
         """The same job for another model, with nothing recorded yet."""
@@ -98,6 +100,11 @@ class Context:
     def named(self, *roles: Role) -> list[str]:
         """The names of the passes that have these roles, in that order."""
         return list(dict.fromkeys(item.name for role in roles for item in self.passes if item.role is role))
+
+    @property
+    def added_state(self) -> bool:
+        """Whether a pass made the model one that must be reset before each run."""
+        return any(name in self.changes for name in self.named(Role.ADDS_STATE))
 
     def record(self, removed: Sequence[Node] = (), added: Sequence[Node] = (), name: str = "") -> None:
         """Log one edit by the running pass. The pipeline knows only by this that the model changed."""
@@ -139,6 +146,7 @@ class RuleBuilder(Builder):
         self.context = context
         self.keeps_packed = Quirk.REQUANTIZES_WEIGHTS in context.target.quirks
         self.variables = context.model.variables
+        self.limits = context.limits
         self.notes: list[Note] = []
 
     @property
@@ -154,7 +162,7 @@ class RuleBuilder(Builder):
 
     def lower(self, node: Node) -> list[Value] | None:
         """Build a hub node from the target's own ops. None if it has none for this node."""
-        return lower(node, self, self.target.dialect)
+        return lower(node, self, self.target.dialect, self.target.opset_for(self.context.model))
 
     def note(self, kind: NoteKind, text: str) -> None:
         self.notes.append(Note(kind, text))

@@ -33,6 +33,7 @@ class Phase(IntEnum):
     FUSE = 7
     LEGALIZE = 8
     FINISH = 9
+    QUANTIZE = 10  # only with --quantize, on the finished float model. LEGALIZE and FINISH then run again
 
 
 class Runs(Enum):
@@ -50,10 +51,16 @@ class Role(Enum):
     RESPELLS = auto()  # only changes an op's name, so summaries leave it out
     RAISES = auto()  # turns another framework's ops into hub ops
     LOWERS = auto()  # turns hub ops into the target's
+    DOWNGRADES = auto()  # gives a file older versions, and so answers `Target.file_objection`
     EXPANDS = auto()  # replaces an op by its definition
     TIDIES = auto()  # removes what does nothing
     FOLDS = auto()  # computes constants
     DROPS_STATE = auto()  # removes variables that change no result
+    GUARDS = auto()  # keeps the runtime from computing legal ops wrongly, so `check` lists what it would change
+    SAVES_RAM = auto()  # costs nothing, and is tried first for a result that is over `--ram`
+    SAVES_FLASH = auto()  # the same for `--flash`
+    TRADES_MEMORY = auto()  # may save RAM or flash at the other's cost, so it is tried next
+    ADDS_STATE = auto()  # the result must be reset before each run, so it is the last resort
     PREPARES = auto()  # readies a graph for inference: what a .pb gets when no target or pass is named
 
 

@@ -11,7 +11,10 @@ import numpy as np
 from ..errors import Decline, PassError, Refusal, SurgeryError
 from ..ir import CONST, INPUT, NONE, Model, infer_graph
 from ..ir.validation import structural_fault
+from ..runtimes.registry import Quirk
+from ..targets.unquantized import before_quantizing
 from . import Context, Failure, GraphPass, Legalizer, Pass, Phase, Rule, RuleIndex, sweep
+from .passes import Role
 
 # Each round of simplification must expose more work for the next to happen; real models settle in three or four.
 _ROUNDS = 40
@@ -23,14 +26,17 @@ def bind(context: Context) -> None:
 
 
 def attempts(context: Context) -> Iterator[Context]:
-    """The job, and for when that leaves nodes refused, the same job with its open batch fixed."""
+    """The job, and for when that leaves nodes refused, the same with its open batch fixed, or with state allowed."""
     shapes = (value.shape for graph in context.model.graphs for value in graph.inputs)
     is_open = any(shape is None or (shape[:1] == (None,) and None not in shape[1:]) for shape in shapes)
     may_help = is_open and context.cleanup and not (context.target.static_shapes or context.fixes_batch)
-    spare = context.model.copy() if may_help else None  # the first attempt changes the model in place
+    stateful = context.requested.union(context.named(Role.ADDS_STATE))
+    may_add_state = Quirk.SCARCE_RAM in context.target.quirks and stateful != context.requested
+    changes = {"fixes_batch": True} if may_help else {"requested": stateful} if may_add_state else {}
+    spare = context.afresh(context.model.copy(), **changes) if changes else None  # an attempt changes its model
     yield context
     if spare is not None:
-        yield context.afresh(spare, fixes_batch=True)
+        yield spare
 
 
 def freeze(context: Context) -> None:
@@ -40,13 +46,34 @@ def freeze(context: Context) -> None:
 
 def repair(context: Context) -> list[Failure]:
     """Run every later phase on the bound `context.model`, in place. Returns the nodes that the target still refuses."""
-    for phase, run in _STAGES.items():
-        if failures := run(context, phase):
-            return failures
+    context.model.is_repaired = True
+    mode = context.options.quantize
+    if failures := _repair_and_quantize(context, mode) if mode else _run_stages(context):
+        return failures
     for graph in context.model.graphs:
         if fault := structural_fault(graph):
             raise PassError(f"a pass left a broken graph: {fault}")
     return refused_nodes(context)
+
+
+def _run_stages(context: Context, first: Phase = Phase.FREEZE) -> list[Failure]:
+    for phase, run in _STAGES.items():
+        if phase >= first and (failures := run(context, phase)):
+            return failures
+    return []
+
+
+def _repair_and_quantize(context: Context, mode: str) -> list[Failure]:
+    """Repair in float, into ops whose integer form the target runs. Then quantize, and legalize what that leaves."""
+    target = context.target
+    context.target = before_quantizing(target, mode)
+    failures = _run_stages(context)
+    context.target = target
+    if failures:
+        return failures
+    context.unquantized = context.model.copy()
+    _once(context, Phase.QUANTIZE)
+    return _run_stages(context, Phase.LEGALIZE)
 
 
 def refused_nodes(context: Context) -> list[Failure]:

@@ -9,7 +9,7 @@ from ..errors import Decline, PassError, SurgeryError
 from ..ir import CONST, Node, Type, Value, add_staged, as_values, live_nodes
 from ..ir.inference import MALFORMED
 from .context import Context, Note, RuleBuilder
-from .passes import Rule
+from .passes import Phase, Rule
 
 _OPAQUE = ("unknown", "variant", "list", "resource")
 
@@ -45,7 +45,20 @@ def stage(rule: Rule, node: Node, context: Context) -> Replacement | None:
     for old, new in zip(node.outputs, results):
         if not _stands_for(new.type, old.type) and (node.graph is None or old.is_used):
             raise Decline(f"{rule.name} would turn a result of type {old.type} into {new.type}")
-    return Replacement(live_nodes(b.nodes, results), results, b.notes)
+    nodes = live_nodes(b.nodes, results)
+    if rule.phase is Phase.LEGALIZE and not node.graphs:
+        _limit_constants(node, nodes, b)
+    return Replacement(nodes, results, b.notes)
+
+
+def _limit_constants(node: Node, built: Sequence[Node], b: RuleBuilder) -> None:
+    """Holds every rule to the limit on constants, but for those no larger than the weights that the node has anyway."""
+    for new in built:
+        array = new.output.const if new.op == CONST else None
+        if array is None or array.nbytes <= b.limits.folded_bytes:
+            continue
+        if array.nbytes > sum(value.type.nbytes or 0 for value in node.inputs if value.const is not None):
+            b.reserve(array.shape, array.dtype.name)
 
 
 def _stands_for(new: Type, old: Type) -> bool:

@@ -1,13 +1,13 @@
 """Targets: what each runtime accepts."""
 
 from ..formats.tflite.versions import overstates_version
-from . import opencv
+from . import onnx, opencv
 from .firmware import resolver_method
 from .loading import format_target, load_target, target_names
 from .summary import accepted_ops
 from .target import Target
 
 __all__ = [
-    "Target", "accepted_ops", "format_target", "load_target", "opencv", "overstates_version", "resolver_method",
-    "target_names",
+    "Target", "accepted_ops", "format_target", "load_target", "onnx", "opencv", "overstates_version",
+    "resolver_method", "target_names",
 ]  # fmt: skip

@@ -11,11 +11,12 @@ from ..errors import UsageError, did_you_mean
 from ..formats.tflite.schema import tensor_types
 from ..formats.tflite.versions import Release, parse_release
 from ..ir.model import DIALECTS
-from ..runtimes.registry import RUNTIMES, Quirk
+from ..runtimes.registry import RUNTIMES, Quirk, with_tflite_release
 from .checks import CHECKS
 from .op_names import attribute_names, full_name
 
 FORMAT_VERSION = 1
+OLDEST_OPSET = 11
 EVERY_OP = "*"
 QUANTIZED_TYPES = ("qint8", "quint8", "qint16")
 CAUSES = ("missing", "custom", "flex", "scalars")
@@ -35,6 +36,8 @@ class Definition:
     runtime: str = ""
     quirks: frozenset[Quirk] | None = None  # by default, the runtime's
     release: Release | None = None
+    opset: int | None = None
+    onnxruntime: Release | None = None  # whose kernels an ONNX target has; by default, the installed release's
     within: Definition | None = None
     static_shapes: bool = False
     scalars: bool = True
@@ -89,8 +92,14 @@ def _types(value: Any, key: str) -> tuple[str, ...]:
 
 def _release(value: Any, key: str) -> Release:
     if not (isinstance(value, str) and re.fullmatch(r"[12]\.[0-9]{1,3}(\.[0-9]{1,3})?", value)):
-        raise UsageError(f"'{key}' must be a TensorFlow Lite release in quotes, such as \"2.10\", not {value!r}")
+        raise UsageError(f"'{key}' must be a release in quotes, such as \"2.10\", not {value!r}")
     return parse_release(value)[:2]
+
+
+def _opset(value: Any, key: str) -> int:
+    if _count(value, key) < OLDEST_OPSET:
+        raise UsageError(f"surgery writes opset {OLDEST_OPSET} and later, not {value}")
+    return value
 
 
 def _positions(value: Any, key: str) -> tuple[int, ...]:
@@ -129,9 +138,11 @@ _LIMIT_KEYS: dict[str, Callable[[Any, str], Any]] = {
 _PLAIN_KEYS: dict[str, Callable[[Any, str], Any]] = {
     "description": _text,
     "tested": _text,
-    "runtime": lambda value, key: _known(_text(value, key), RUNTIMES, "a runtime"),
+    "runtime": lambda value, key: value if _text(value, key) in RUNTIMES else _known(value, RUNTIMES, "a runtime"),
     "quirks": lambda value, key: frozenset(Quirk(_known(word, Quirk, "a quirk")) for word in _words(value, key)),
     "release": _release,
+    "opset": _opset,
+    "onnxruntime": _release,
     "static_shapes": _flag,
     "scalars": _flag,
 }
@@ -182,6 +193,9 @@ def parse_definition(name: str, data: Mapping[str, Any], find: Callable[[str], D
     for other in (base, within):
         if other and other.format not in ("", format):
             raise UsageError(f"its format is {format}, but that of {other.name} is {other.format}")
+    for key in ("opset", "onnxruntime"):
+        if key in data and format != "onnx":
+            raise UsageError(f"'{key}' is for targets whose format is onnx, not {format}")
 
     def ops(key: str) -> frozenset[str]:
         return frozenset(full_name(word, format) for word in _words(data.get(key, []), key))
@@ -191,6 +205,8 @@ def parse_definition(name: str, data: Mapping[str, Any], find: Callable[[str], D
     before = dict(base.before)
     for text, tables in _table(data.get("before", {}), "before").items():
         before[_release(text, "before")] = _limits(tables, format, before.get(_release(text, "before"), {}))
+    if "release" in data and (release := _release(data["release"], "release")) != base.release:
+        base = replace(base, runtime=with_tflite_release(base.runtime, release))
     causes = (*CAUSES, *_LIMIT_KEYS, *CHECKS)
     errors = _table(data.get("errors", {}), "errors").items()
     return replace(

@@ -16,6 +16,8 @@ from ..plugins import Extension, installed
 from .definition import Definition, parse_definition
 from .faithful import FaithfulFlatbuffer, FaithfulGraphDef
 from .firmware import header_definition, resolver_definition, without_comments
+from .onnx.families import FAMILIES, family_member
+from .onnx.target import FaithfulOnnx, OnnxTarget
 from .target import Target
 
 _FOLDER = Path(__file__).with_name("builtin")
@@ -46,7 +48,11 @@ def load_target(name_or_path: str | os.PathLike[str]) -> Target:
     name = os.fspath(name_or_path)
     if _is_built_in(name):
         return _built_in_target(name)
-    return Target(_find(name, Path(), ()))
+    return _target(_find(name, Path(), ()))
+
+
+def _target(definition: Definition) -> Target:
+    return OnnxTarget(definition) if definition.format == "onnx" else Target(definition)
 
 
 @cache
@@ -54,7 +60,7 @@ def format_target(format: str, keeps_flex: bool = False) -> Target:
     """Takes whatever a format can hold. TensorFlow ops stay as Flex ops, or become builtins that LiteRT runs."""
     if format == "onnx":
         anything = {"extends": "onnx", "limits": {"*": {"checks": "tf2onnx_types"}}}
-        return Target(parse_definition(format, anything, _built_in))
+        return FaithfulOnnx(parse_definition(format, anything, _built_in))
     data: dict[str, Any]
     if format == "pb":
         data = {"format": "pb", "runtime": "tensorflow", "ops": ["tf.*", *_NEUTRAL_OPS]}
@@ -66,12 +72,13 @@ def format_target(format: str, keeps_flex: bool = False) -> Target:
 
 
 def _is_built_in(name: str) -> bool:
-    return (name in target_names() and name not in _offered()) or _RELEASE.fullmatch(name) is not None
+    is_numbered = _RELEASE.fullmatch(name) is not None or family_member(name) is not None
+    return is_numbered or (name in target_names() and name not in _offered())
 
 
 @cache
 def _built_in_target(name: str) -> Target:
-    return Target(_built_in(name))
+    return _target(_built_in(name))
 
 
 @cache
@@ -88,7 +95,7 @@ def _built_in(name: str) -> Definition:
             "errors": {"missing": _built_in("tflite").errors["max_version"]},
         }
     else:
-        data = tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
+        data = family_member(name) or tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
     return parse_definition(name, data, _built_in)
 
 
@@ -137,7 +144,7 @@ def _read_text(path: Path, name: str) -> str:
     except (OSError, ValueError) as error:
         if not isinstance(error, FileNotFoundError):
             raise UsageError(f"the target {path} cannot be read: {getattr(error, 'strerror', error)}") from error
-        known = [*target_names(), "tflite-X.Y"]
+        known = [*target_names(), "tflite-X.Y", *FAMILIES]
         hint = did_you_mean(name.lower(), known) or f" The targets are {', '.join(known)}."
         raise UsageError(f"'{name}' is not a target, and there is no such file.{hint}") from error
     if len(data) > _LARGEST_FILE:

@@ -9,7 +9,7 @@ from ..errors import Reason
 from ..formats.tflite.origins import SPARSE_CONSTANT, TENSOR_OPS
 from ..formats.tflite.schema import builtin_names
 from ..formats.tflite.versions import releases, written_version
-from ..ir import Node
+from ..ir import Model, Node
 from ..ir.model import DIALECTS
 from ..ir.traits import spellings_of
 from ..runtimes.registry import RUNTIMES, Quirk, usual_runtime
@@ -77,6 +77,14 @@ class Target:
         """
         refusal = self._refusal(node, final)
         return refusal[1] if refusal else None
+
+    def file_objection(self, model: Model) -> str | None:
+        """Why the runtime refuses the versions that a file declares, whatever its nodes are."""
+        return None
+
+    def opset_for(self, model: Model) -> int | None:
+        """The version of its op set in which to build new nodes, if the format has such versions."""
+        return None
 
     def avoids(self, node: Node) -> bool:
         """Whether a legal node should still be replaced, if that can be done."""
