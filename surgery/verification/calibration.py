@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import Refusal, UsageError
-from ..ir import Array, Model, Type, Value, numpy_dtype
+from ..ir import Array, Graph, Model, Type, Value, numpy_dtype
 from ..ops.traits import Recurrent
 from ..rewrite import Context
 from ..runtimes import EvaluationError, Evaluator
+from ..runtimes.evaluator import Observer
 from . import data
-from .pairing import Entry, bare, pair
+from .pairing import Entry, pair
 from .subject import Subject
 
 # Below this many samples, none can be spared.
@@ -58,37 +59,51 @@ def samples_for(
     return data.feeds(runs, entry, types, pinned)
 
 
+class _Watched(Evaluator):
+    """Its observer also sees what each graph is called with."""
+
+    def call(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:
+        return super().call(graph, [self._observed(value, x) for value, x in zip(graph.inputs, arguments)])
+
+
 def run_on_data(
-    model: Model, context: Context, observer: Callable[[Value, Array], Array | None], most: int | None
-) -> list[list[Array]]:
-    evaluator = Evaluator(model, context.limits)
-    evaluator.observer = observer
-    streams, results = is_stream(model, context), []
-    for entry in pair(model, model, {}).before:
-        graph = entry.graph
-        carried = {
-            at: (graph.output_names.index(state.output), state.initial)
-            for at, value in enumerate(graph.inputs)
-            for state in context.carried
-            if bare(state.input) == bare(value.label)
-        }
-        start = {graph.inputs[at].label: _initial(graph.inputs[at], initial) for at, (_, initial) in carried.items()}
-        samples = samples_for(entry, [value.type for value in graph.inputs], context, start)
-        chosen = divide(len(samples), streams).calibrating
+    model: Model, context: Context, observers: Sequence[Observer], most: int | None
+) -> list[list[list[Array]]]:
+    evaluator, streams = _Watched(model, context.limits), is_stream(model, context)
+    entries = [_Feeder(entry, context, streams, most) for entry in pair(model, model, {}).before]
+    results: list[list[list[Array]]] = []
+    for evaluator.observer in observers:
+        evaluator.reset()
+        runs = (outputs for entry in entries for outputs in entry.runs(evaluator))
+        results.append([outputs for outputs in runs if most])
+    return results
+
+
+class _Feeder:
+    """Runs one entry point on its calibration samples, and hands back the state that became inputs and outputs."""
+
+    def __init__(self, entry: Entry, context: Context, streams: bool, most: int | None) -> None:
+        graph, self._index, self._streams = entry.graph, entry.index, streams
+        states = {at: own for at, v in enumerate(graph.inputs) for own in context.carried if own.input == v.label}
+        self._carried = {at: graph.output_names.index(state.output) for at, state in states.items()}
+        start = {state.input: _initial(graph.inputs[at], state.initial) for at, state in states.items()}
+        self._samples = samples_for(entry, [value.type for value in graph.inputs], context, start)
+        chosen = divide(len(self._samples), streams).calibrating
+        self._chosen = chosen[:: 1 if streams or not most else max(len(chosen) // most, 1)][:most]
+
+    def runs(self, evaluator: Evaluator) -> Iterator[list[Array]]:
         outputs: list[Array] = []
-        for number in chosen[: most if streams else None : 1 if streams else -(-len(chosen) // (most or len(chosen)))]:
-            inputs = [
-                outputs[carried[at][0]] if outputs and at in carried else x for at, x in enumerate(samples[number])
-            ]
-            if not streams:
+        for number in self._chosen:
+            inputs = list(self._samples[number])
+            for at, place in self._carried.items() if outputs else ():
+                inputs[at] = outputs[place]
+            if not self._streams:
                 evaluator.variable_tensors.clear()
-            inputs = [x if (other := observer(value, x)) is None else other for value, x in zip(graph.inputs, inputs)]
             try:
-                outputs = evaluator.run(inputs, entry.index)
+                outputs = evaluator.run(inputs, self._index)
             except EvaluationError as error:
                 raise Refusal(f"the model cannot be calibrated: on sample {number} of the data, {error}") from error
-            results += [outputs] if most else []
-    return results
+            yield outputs
 
 
 def _initial(value: Value, given: Array | None) -> Array:

@@ -17,6 +17,7 @@ from ..errors import LimitError, ModelError, SurgeryError, VerificationError
 from ..ir import Array, Type
 from ..rewrite import Context
 from ..runtimes import EvaluationError, RuntimeFailure, RuntimeUnavailable, Workers
+from ..runtimes.choice import open_workers
 from .calibration import FEW_SAMPLES, divide, is_stream, samples_for
 from .comparison import compare
 from .loss import DEFAULT_LIMIT, Loss, OutputLoss, QuantizedVerdict, output_loss
@@ -35,7 +36,7 @@ _CLOSELY_COMPARED, _MADE_UP, _COSTLIEST = 4, 8, 3
 def compare_quantized(original: Subject, floats: Subject, written: Subject, context: Context) -> Verdict:
     """`floats` is the repaired model before it was quantized. Raises `VerificationError` if the loss is too large."""
     floats = replace(floats, model=replace(floats.model, format=written.model.format))
-    with Workers() as workers:
+    with open_workers(written.runtime, context.options.runtime_python) as workers:
         try:
             return _Verification(original, floats, written, context, workers).verdict()
         except _CANNOT_RUN as error:
@@ -88,6 +89,7 @@ class _Verification:
             loss.limit,
             loss.samples,
             warnings=list(dict.fromkeys(self._warnings)),
+            target_ran=runner.is_target,
             loss=loss,
         )
         if not loss.worst.error <= loss.limit:
@@ -133,6 +135,7 @@ class _Verification:
             carried=context.carried,
             data=None if context.options.data is None else data,
             inexact=original.rounds_coarsely,
+            resets=context.added_state,
             limits=context.limits,
             workers=self._workers,
         )

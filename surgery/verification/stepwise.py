@@ -79,9 +79,8 @@ def _inspect_graph(
         return
     for position, value in enumerate(probe.inputs):
         value.name = f"probe_input_{position}"
-    probe.origin = None
     probe.set_outputs(values, [f"probe_{position}" for position in range(len(values))])
-    model = replace(side.subject.model, graphs=[probe], signatures=[], origin=None)
+    model = replace(side.subject.model, graphs=[probe], signatures=[])
     results = _run(model, runs, side, workers)
     if is_main:
         found.outputs = [[arrays[values.index(value)] for value in own] for arrays in results]

@@ -1,0 +1,84 @@
+"""Chooses the range of a tensor by the error that it causes: rounding inside, and clipping outside."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from surgery.ext import Array, Quant, Type
+
+_FACTORS = np.concatenate([np.linspace(0.3, 1, 36), np.linspace(1.02, 2, 25)])
+_TAIL = 8  # values, from which to guess how far later ones may go
+_LEAST_WIDTH = 1e-6
+
+
+class Interval(NamedTuple):
+    low: float = -math.inf
+    high: float = math.inf
+
+    def join(self, other: Interval) -> Interval:
+        return Interval(min(self.low, other.low), max(self.high, other.high))
+
+    def at_least(self, width: float) -> Interval:
+        """Stretched away from 0, if it is narrower."""
+        own = self.high - self.low
+        return Interval(self.low * width / own, self.high * width / own) if 0 < own < width else self
+
+
+EVERYTHING, NOTHING = Interval(), Interval(math.inf, -math.inf)
+
+
+class Demand(NamedTuple):
+    """The sorted extremes of `count` values that something reads. It cannot tell apart those beyond `useful`."""
+
+    extremes: Array
+    count: int
+    useful: Interval
+
+
+def type_for(interval: Interval, dtype: str) -> Type:
+    """The type that covers an interval and holds 0 exactly. 16 bits are symmetric, as the kernels need."""
+    low, high = min(interval.low, 0.0), max(interval.high, 0.0)
+    if high - low < _LEAST_WIDTH:
+        high = 1.0 if high == low else low + _LEAST_WIDTH
+    if dtype == "int16":
+        return Type(dtype, None, Quant((float(np.float32(max(-low, high) / 32767)),), (0,)))
+    below = min(max(round(-low / (high - low) * 255), int(low < 0)), 255 - int(high > 0))
+    scale = max(-low / below if below else 0, high / (255 - below) if below < 255 else 0)
+    return Type(dtype, None, Quant((float(np.float32(scale)),), (below - 128,)))
+
+
+def covered_by(type: Type) -> Interval:
+    assert type.quant is not None
+    bounds = np.iinfo(type.dtype)
+    return Interval(*type.quant.dequantize(np.array([bounds.min, bounds.max])).tolist())
+
+
+def best_interval(demands: Sequence[Demand], dtype: str) -> Interval:
+    """The range with the least squared error, on the samples and on others like them."""
+    values = np.sort(np.concatenate([np.zeros(1), *(np.clip(d.extremes, *d.useful) for d in demands)]))
+    values = values[np.isfinite(values)]
+    lows, low_costs = _ends(-values[::-1], -min((d.useful.low for d in demands), default=0))
+    highs, high_costs = _ends(values, max((d.useful.high for d in demands), default=0))
+    widths = np.add.outer(lows, highs) / 255 if dtype == "int8" else np.maximum.outer(lows, highs) / 32767
+    costs = np.add.outer(low_costs, high_costs) + sum(d.count for d in demands) * widths**2 / 12
+    below, above = np.unravel_index(costs.argmin(), costs.shape)
+    return Interval(-float(lows[below]), float(highs[above]))
+
+
+def _ends(values: Array, useful: float) -> tuple[Array, Array]:
+    """Places at which to end the range above 0, and the squared error of clipping at each."""
+    top = values[values > 0]
+    if not top.size:
+        return np.zeros(1), np.zeros(1)
+    ends = np.minimum(_FACTORS * top[-1], max(useful, top[-1]))
+    costs = (np.maximum(top - ends[:, None], 0) ** 2).sum(1)
+    # As many samples again would bring about one value past the greatest, by an excess like that of the last few.
+    excess = float(np.mean(top[-_TAIL:] - top[-_TAIL - 1 :][0])) if top[-1] < useful else 0.0
+    if excess > 0:
+        short, spare = np.maximum(top[-1] - ends, 0), np.maximum(ends - top[-1], 0)
+        costs += (short**2 + 2 * short * excess + 2 * excess**2) * np.exp(-spare / excess)
+    return ends, costs

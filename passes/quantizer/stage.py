@@ -1,0 +1,45 @@
+"""The steps of quantization, in order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from surgery.ext import Context, Model, Phase, graph_pass, integers, run_on_data
+
+from ..order import Quantize
+from .conversion import Conversion
+from .costs import rounding_costs
+from .curves import gather_curves
+from .scales import Scales
+from .statistics import Statistics
+from .weights import pack_weights
+
+_CONVERSIONS = ("tfl.QUANTIZE", "tfl.DEQUANTIZE")
+
+
+@graph_pass("quantize", Phase.QUANTIZE, priority=Quantize.ROUNDING)
+def quantize(model: Model, context: Context) -> None:
+    """With --quantize, round a model to 8 or 16 bits, in the forms that the target runs."""
+    dtype = context.options.quantize or ""
+    if dtype not in integers.BIAS_TYPES:
+        return pack_weights(context, dtype)
+    for graph in list(model.all_graphs()):
+        gather_curves(graph, context, dtype)
+    statistics = Statistics(model)
+    run_on_data(model, context, statistics)
+    scales = Scales(context, statistics, dtype)
+    for value, cost in sorted(rounding_costs(context, scales).items(), key=lambda item: item[1]):
+        context.rounding_costs[value.node.source[1] or value.label] = cost
+    Conversion(context, scales).run()
+    _name_islands(model, context, statistics)
+
+
+def _name_islands(model: Model, context: Context, statistics: Statistics) -> None:
+    islands: dict[tuple[str, bool], list[str]] = defaultdict(list)
+    for node in model.walk():
+        if node.inputs and node.op not in _CONVERSIONS and any(map(integers.is_real, (*node.inputs, *node.outputs))):
+            islands[node.op, node in statistics.ran or not node.outputs].append(node.source[1] or node.name)
+    for (op, has_run), names in islands.items():
+        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+        why = f"it has no integer form that {context.target.name} runs" if has_run else "the data never reaches it"
+        context.warn(f"{op.removeprefix('tfl.')} ('{names[0]}'{more}) stays in float: {why}")
