@@ -133,7 +133,7 @@ def _decided(b: Builder, value: Value) -> Value:
     """An ONNX loop tests at the end of a step, and carries the outcome to the next."""
     is_flag = value.dtype == "bool" and value.type.size == 1 and value.const is None
     outcome = truth(value) if is_flag else None
-    return value if outcome is None else b.const(np.full(value.static_shape(), outcome))
+    return value if outcome is None else b.const(np.broadcast_to(outcome, value.static_shape()))
 
 
 def _check_speculation(loop: Node, most: float, step: int, nodes: Sequence[Node]) -> None:

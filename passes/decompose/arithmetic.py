@@ -178,6 +178,12 @@ def power_by_logarithm(x: Term, y: Term) -> Term:
     """Raise to a power as exp(y * log(x))."""
     if x.const is not None and np.all(x.const > 0):
         return (y * np.log(x.const)).op("Exp")
+    power = _power_of_any_base(x, y)
+    # A logarithm that is spelt out is finite at zero, so a small power of zero would come out near 1.
+    return power if x.b.has("tf.Log") else power * (1 - x.matches(0) * y.exceeds(0))
+
+
+def _power_of_any_base(x: Term, y: Term) -> Term:
     if y.const is not None and np.all(y.const % 1):
         return (x.op("Log") * y).op("Exp")
     # A finite logarithm keeps 0 ** 0 at 1. A negative base has only whole powers, whose parity gives the sign.

@@ -132,7 +132,7 @@ def _times_ones(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
     result = Term(b, x)
     for axis, had in reversed(list(enumerate(_aligned(x, len(shape))))):
         if had != shape[axis]:
-            result = result * np.ones([shape[axis]] + [1] * (len(shape) - axis - 1))
+            result = result * b.full([shape[axis]] + [1] * (len(shape) - axis - 1), 1, x.dtype)
     return reshape(b, result.value, shape)
 
 
@@ -169,5 +169,5 @@ def tile_to_gather(node: Node, b: RuleBuilder) -> Value:
     x, multiples = node.inputs
     for axis, count in enumerate(multiples.constant().tolist()):
         if count != 1:
-            x = gather(b, x, axis, np.tile(np.arange(size_of(x, axis)), count))
+            x = gather(b, x, axis, b.arange(size_of(x, axis) * count) % size_of(x, axis))
     return x

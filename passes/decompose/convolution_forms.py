@@ -40,7 +40,7 @@ def without_dilation(node: Node, b: Builder) -> list[Value] | None:
     apart[convolution.kernel_axis : convolution.kernel_axis + len(steps)] = steps
 
     def with_gaps() -> Array:
-        result = np.full([(size - 1) * step + 1 for size, step in zip(taps.shape, apart)], zero, taps.dtype)
+        result = b.full([(size - 1) * step + 1 for size, step in zip(taps.shape, apart)], zero, taps.dtype.name)
         result[tuple(slice(None, None, step) for step in apart)] = taps
         return result
 

@@ -5,13 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from surgery.ext import Convolution, FusesActivation, Node, Rule, RuleBuilder, Value, ops_with, overstates_version, rule
+from surgery.ext import (
+    Convolution,
+    FusesActivation,
+    Layer,
+    Node,
+    Phase,
+    Rule,
+    RuleBuilder,
+    Runs,
+    Value,
+    ops_with,
+    overstates_version,
+    real,
+    rule,
+)
 
-from ..order import Tier
+from ..order import Structure, Tier
 from . import forms
 from .convolution_forms import dilations, in_batches, without_dilation, without_groups
 from .forms import LAYERS
-from .probing import Form, accepts
+from .probing import Form, accepts, rebuilt, with_operand
 
 # Spreading a dilated filter multiplies its size and its cost by about this much before batches are the better way.
 _SPREAD_LIMIT = 4
@@ -70,6 +84,20 @@ complete_lstm = _removing(
     "tfl.LSTM",
     "tfl.UNIDIRECTIONAL_SEQUENCE_LSTM",
 )
+
+
+@rule("repeat-bias", *LAYERS, quantized=True, phase=Phase.STRUCTURE, runs=Runs.CLEANUP, priority=Structure.OLD_FORMS)
+def repeat_bias(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Repeat a bias of one number for each channel. A converter writes such biases, and no runtime reads them."""
+    layer, channels = node.trait(Layer), (node.output.shape or [None])[-1]
+    if layer is None or layer.bias is None or channels is None or channels == 1:
+        return None
+    bias = node.operand(layer.bias)
+    if bias is None or bias.type.size != 1:
+        return None
+    number = bias if bias.const is not None else real(b, bias)
+    repeated = b.const(b.full([channels], number.constant().item(), number.dtype), number.type)
+    return rebuilt(b, node, with_operand(node, layer.bias, repeated))
 
 
 @rule("lower-op-version", "tfl.*", quantized=True, priority=Tier.VERSION)

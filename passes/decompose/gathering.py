@@ -140,7 +140,7 @@ def _as_lookup(node: Node, b: RuleBuilder, most_bytes: float) -> Value | None:
             return None
         indices = b.const((np.arange(outer, dtype=np.int32)[:, None] * length + table).reshape(-1))
     elif outer > 1:
-        starts = np.arange(outer)[:, None] * length
+        starts = b.arange(outer)[:, None] * length
         ids = (Term(b, b.cast(indices, "int32")) + starts).value
         indices = reshape(b, ids, [product(shape_of(ids))])
     matrix = reshape(b, x, (outer * length, inner))
@@ -234,7 +234,7 @@ def gather_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
 
 def _convolved(b: RuleBuilder, image: Value, run: range) -> Value:
     """Rows of a one-channel image, by a kernel just so long that it fits in as many places as there are rows."""
-    kernel = np.zeros(size_of(image, 1) - (len(run) - 1) * run.step, np.float32)
+    kernel = b.full([size_of(image, 1) - (len(run) - 1) * run.step], 0)
     kernel[run.start] = 1
     if image.type.quant:
         shape, window = (
@@ -266,7 +266,7 @@ def run_time_gather_to_product(node: Node, b: RuleBuilder) -> Value | None:
         warn_finite_only(b, "a gather")
     axis = _axis(node)
     length = size_of(x, axis)
-    hot = Term(b, spread(b, b.cast(indices, "float32"), 0, 2)).matches(np.arange(length))
+    hot = Term(b, spread(b, b.cast(indices, "float32"), 0, 2)).matches(b.arange(length))
     table = reshape(b, move_axis(b, x, axis, 0), (length, product(with_size(shape_of(x), axis))))
     picked = rows(b, hot.value, lambda matrix: b.op("tf.MatMul", matrix, table))
     return move_axis(b, reshape(b, picked, (*shape_of(indices), *with_size(shape_of(x), axis))), 0, axis)

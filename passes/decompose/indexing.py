@@ -62,7 +62,7 @@ def scatter_update_to_gather(node: Node, b: RuleBuilder) -> Value:
     x, indices, updates = node.inputs
     old, new = _as_matrix(b, x, size_of(indices, -1)), _as_matrix(b, updates, indices.static_rank() - 1)
     if indices.const is not None:
-        table = np.arange(size_of(old, 0))
+        table = b.arange(size_of(old, 0))
         table[_flat_positions(b, indices, x).constant()] = len(table) + np.arange(size_of(new, 0))
         sources = b.const(table, "int32")
     else:
@@ -82,7 +82,7 @@ def distinct_scatter_to_gather(node: Node, b: RuleBuilder) -> Value | None:
     named = np.ravel_multi_index(tuple(indices.const.reshape(-1, len(leading)).T), leading)
     if len(set(named.tolist())) < len(named):
         return None
-    table = np.full(math.prod(leading), len(named))
+    table = b.full([math.prod(leading)], len(named), "int32")
     table[named] = np.arange(len(named))
     listed = b.op("tf.Pad", _as_matrix(b, updates, indices.static_rank() - 1), [[0, 1], [0, 0]])
     return reshape(b, gather(b, listed, 0, table), shape_of(node.output))
@@ -127,7 +127,7 @@ def _overwritten(b: RuleBuilder, x: Value, update: Value, partial: list[tuple[in
         return concat(b, [take(b, x, axis, range(first)), middle, take(b, x, axis, range(first + length, whole))], axis)
     size = Term(b, run_time_size(b, x, axis))
     start = start.op("Minimum", size - length).op("Maximum", 0)
-    middle = _overwritten(b, gather(b, x, axis, (start + np.arange(length)).value), update, others)
+    middle = _overwritten(b, gather(b, x, axis, (start + b.arange(length)).value), update, others)
     offsets = Term(b, positions_along(b, x, axis)) - start
     if length == 1:
         return b.op("tf.SelectV2", spread(b, offsets.op("Equal", 0).value, axis, x.static_rank()), middle, x)

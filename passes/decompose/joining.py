@@ -116,7 +116,8 @@ def pad_then_add(node: Node, b: RuleBuilder) -> Value | None:
     if x.dtype not in NUMBERS:
         return None
     margins = _margins(node)
-    inside = np.zeros([size_of(x, axis) if axis in margins else 1 for axis in range(x.static_rank())])
+    b.reserve([size_of(node.output, axis) for axis in margins], x.dtype)
+    inside = b.full([size_of(x, axis) if axis in margins else 1 for axis in range(x.static_rank())], 0, x.dtype)
     border = np.pad(inside, node["paddings"], constant_values=filler)
     return (Term(b, pad(b, x, margins)) + border).value
 
@@ -129,6 +130,7 @@ def pad_by_masking(node: Node, b: RuleBuilder) -> Value | None:
         return None
     for axis, margin in _margins(node).items():
         size = size_of(x, axis)
+        b.reserve([size + sum(margin)])
         longer = gather(b, x, axis, np.pad(np.arange(size), margin, "edge"))
         x = (Term(b, longer) * np.pad(np.ones(size), margin).reshape([-1] + [1] * (x.static_rank() - 1 - axis))).value
     return x
@@ -141,5 +143,5 @@ def mirror_pad_to_gather(node: Node, b: RuleBuilder) -> Value:
         size = size_of(x, axis)
         if max(margin) > size - (node["mode"] == "REFLECT"):
             raise Decline("its margins are wider than the data that they mirror")
-        x = gather(b, x, axis, np.pad(np.arange(size), margin, node["mode"].lower()))
+        x = gather(b, x, axis, np.pad(b.arange(size), margin, node["mode"].lower()))
     return x

@@ -172,7 +172,7 @@ def select_to_v1(node: Node, b: RuleBuilder) -> Value | None:
     condition, *sides = node.inputs
     if condition.const is None and condition.shape != node.output.shape and not _repeats_conditions(b):
         shape = node.output.static_shape()
-        mask = b.op("tf.Select", condition, *(np.full(condition.static_shape(), n, np.float32) for n in (1, 0)))
+        mask = b.op("tf.Select", condition, *(b.full(condition.static_shape(), n) for n in (1, 0)))
         repeated = Term(b, broadcast_to(b, mask, shape)).op("Greater", 0.5)
         return b.op("tf.Select", repeated.value, *(broadcast_to(b, side, shape) for side in sides))
     return b.op("tf.Select", *broadcast_operands(b, node))
@@ -216,4 +216,7 @@ def select_to_arithmetic(node: Node, b: RuleBuilder) -> Value | None:
     if x.dtype in FLOATS and (x.const is None or y.const is None):
         warn_finite_only(b, "a select")
     mask = as_mask(b, condition).cast(x.dtype)
-    return (mask * finite(Term(b, x)) + (1 - mask) * finite(Term(b, y))).value
+    pairs = (mask, finite(Term(b, x))), (1 - mask, finite(Term(b, y)))
+    # A side that is zero adds nothing, unless it is what gives the result its shape.
+    terms = [share * side for share, side in pairs if side.number != 0 or side.value.rank] or [mask * 0]
+    return sum(terms[1:], terms[0]).value

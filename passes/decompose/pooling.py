@@ -56,13 +56,14 @@ def pool_channels(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, b.op("tf.Max", groups, [1]), shape_of(node.output))
 
 
-def _shares(x: Value, windows: tuple[Window, ...]) -> Array:
+def _shares(b: RuleBuilder, x: Value, windows: tuple[Window, ...]) -> Array:
     """For each position of an average pool, one over the number of elements under it that are not padding."""
     counts = []
     for axis, window in enumerate(windows, 1):
-        inside = np.pad(np.ones(size_of(x, axis)), window.pads(size_of(x, axis)))
+        inside = np.pad(b.full([size_of(x, axis)], 1, "float64"), window.pads(size_of(x, axis)))
         count = inside[np.array(visited(window, size_of(x, axis)))].sum(0)
         counts.append(count[:1] if np.ptp(count) == 0 else count)
+    b.reserve([len(count) for count in counts])
     return 1 / np.outer(*counts)[:, :, None]
 
 
@@ -74,9 +75,9 @@ def average_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     if not b.has("tfl.DEPTHWISE_CONV_2D") and node["strides"][1] != node["strides"][2]:
         return None  # TensorFlow's depthwise kernel has one stride
     (x,) = node.inputs
-    ones = np.ones((*node["ksize"][1:3], size_of(x, 3), 1))
+    ones = b.full((*node["ksize"][1:3], size_of(x, 3), 1), 1, x.dtype)
     sums = Term(b, x).op("DepthwiseConv2dNative", ones, strides=node["strides"], padding=node["padding"])
-    return (sums * _shares(x, windows_of(node))).value
+    return (sums * _shares(b, x, windows_of(node))).value
 
 
 @rule("window-by-slicing", "tf.MaxPool", "tf.AvgPool", priority=Tier.SECOND_CHOICE)
@@ -91,7 +92,7 @@ def pool_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
         if node.op == "tf.MaxPool":
             # Repeating the edge leaves a maximum as it is, and needs no padding op.
             longer, combine = (
-                gather(b, result.value, axis, np.pad(np.arange(length), (before, after), "edge")),
+                gather(b, result.value, axis, np.pad(b.arange(length), (before, after), "edge")),
                 "Maximum",
             )
         else:
@@ -99,7 +100,7 @@ def pool_by_slicing(node: Node, b: RuleBuilder) -> Value | None:
         result, *others = (Term(b, take(b, longer, axis, positions)) for positions in visited(window, length))
         for other in others:
             result = result.op(combine, other)
-    return (result if node.op == "tf.MaxPool" else result * _shares(x, windows)).value
+    return (result if node.op == "tf.MaxPool" else result * _shares(b, x, windows)).value
 
 
 @rule("window-by-slicing", "tf.Dilation2D")

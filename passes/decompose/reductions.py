@@ -138,7 +138,7 @@ def sum_to_product(node: Node, b: RuleBuilder) -> Value | None:
     outer, count, inner = around(shape_of(x), axes[0], axes[-1])
     if inner != 1 or count is None or len(axes) != axes[-1] - axes[0] + 1:
         return None
-    column = np.full((count, 1), 1 if node.op == "tf.Sum" else 1 / count)
+    column = b.full((count, 1), 1 if node.op == "tf.Sum" else 1 / count, x.dtype)
     return reshape(b, Term(b, reshape(b, x, (outer, count))).op("MatMul", column).value, shape_of(node.output))
 
 
@@ -226,7 +226,7 @@ def position_by_comparing(node: Node, b: RuleBuilder) -> Value | None:
         return None
     length = size_of(x.value, axis)
     others = x.below(x.reduce("Max", axis)) if node.op == "tf.ArgMax" else x.exceeds(x.reduce("Min", axis))
-    positions = spread(b, b.const(np.arange(length, dtype=np.float32)), axis, x.value.static_rank())
+    positions = spread(b, b.const(b.arange(length, "float32")), axis, x.value.static_rank())
     first = (others.cast("float32") * length + positions).reduce("Min", axis, keep_dims=False)
     return first.cast("int32").cast(node.output.dtype).value
 

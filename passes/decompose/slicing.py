@@ -230,7 +230,7 @@ def run_time_slice_to_gather(node: Node, b: RuleBuilder) -> Value | None:
         start = _bound(b, begin, axis)
         if length != whole or (whole is None and (start.number != 0 or _bound(b, node.inputs[2], axis).number != -1)):
             length = size_of(node.output, axis)
-            x = gather(b, x, axis, (start + np.arange(length) if length > 1 else start).value)
+            x = gather(b, x, axis, (start + b.arange(length) if length > 1 else start).value)
     return x
 
 

@@ -162,7 +162,7 @@ def positions_along(b: RuleBuilder, x: Value, axis: int) -> Value:
     """0, 1, 2... for each position of one axis."""
     size = shape_of(x)[axis]
     if size is not None:
-        return b.const(np.arange(size, dtype=np.int32))
+        return b.const(b.arange(size))
     return b.op("tf.Range", b.const(0), run_time_size(b, x, axis), b.const(1))
 
 

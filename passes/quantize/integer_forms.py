@@ -50,7 +50,7 @@ def reduce_by_convolving(node: Node, b: RuleBuilder) -> Value | None:
     # The largest weight keeps the product of the scales below the result's, which early kernels need.
     weight = np.iinfo(x.dtype).max
     scale = float(np.float32(1 / weight / (count if node.op == "tfl.MEAN" else 1)))
-    ones = b.const(np.full((1, count, 1, inner), weight), Type(x.dtype, None, Quant((scale,), (0,))))
+    ones = b.const(b.full((1, count, 1, inner), weight, x.dtype), Type(x.dtype, None, Quant((scale,), (0,))))
     if count * weight * 255 >= 2**31:
         raise Decline(f"the sum of {count:,} values would overflow a convolution's accumulator")
     bias = b.const(np.zeros(inner), Type("int32", None, bias_quant(x, ones)))

@@ -49,6 +49,12 @@ def _has_channel_scales(node: Node) -> bool:
     return weights.const is not None and weights.type.quant is not None and weights.type.quant.per_channel
 
 
+@rule("scale-after-layer", "tfl.FULLY_CONNECTED", quantized=True, priority=Tier.OTHER_KERNEL)
+def scale_after_dense(node: Node, b: RuleBuilder) -> Value | None:
+    """Give hybrid weights one scale, and multiply each channel of the result by the rest of its own."""
+    return _scaled_afterwards(node, b)
+
+
 @rule("dense-to-conv", "tfl.FULLY_CONNECTED", quantized=True, priority=Tier.OTHER_KERNEL)
 def dense_to_conv(node: Node, b: RuleBuilder) -> Value | None:
     """Run FULLY_CONNECTED as a 1x1 CONV_2D, which took weights quantized per channel years earlier."""
@@ -68,6 +74,8 @@ def dense_to_conv(node: Node, b: RuleBuilder) -> Value | None:
     if not _takes_its_types(b, result.node):
         return None
     b.note("inexact", "FULLY_CONNECTED now runs in the quantized kernel of CONV_2D, which may round differently")
+    if node.is_hybrid:
+        b.note("warning", "hybrid FULLY_CONNECTED became CONV_2D, which can be many times slower on a CPU")
     if node["keep_num_dims"] and x.rank != 2:
         return b.from_rows(result, x, units)
     return b.reshape(result, [count or -1, units])
@@ -86,16 +94,24 @@ def symmetric_hybrid(node: Node, b: RuleBuilder) -> list[Value] | None:
 @rule("scale-after-layer", "tfl.FULLY_CONNECTED", "tfl.CONV_2D", quantized=True, priority=Tier.OTHER_RESULTS)
 def scale_after_layer(node: Node, b: RuleBuilder) -> Value | None:
     """Give hybrid weights one scale, and multiply each channel of the result by the rest of its own."""
+    if node.op != "tfl.FULLY_CONNECTED":
+        return _scaled_afterwards(node, b)
+    return _scaled_afterwards(node, b, **{_ASYMMETRIC: False})
+
+
+def _scaled_afterwards(node: Node, b: RuleBuilder, **options: object) -> Value | None:
+    """LAYER(weights per channel, bias, RELU)   =>   LAYER(weights with one scale) -> MUL -> ADD(bias) -> RELU"""
     if not (node.is_hybrid and _has_channel_scales(node)) or not _is_needed("scale-after-layer", node, b):
         return None
     x, weights = node.inputs[:2]
     scales = np.array(weights.type.quant.scale if weights.type.quant else (), np.float32)
     uniform = b.const(weights.const, weights.type._replace(quant=Quant((float(scales.max()),), (0,))))
-    options = {ACTIVATION: "NONE", **({_ASYMMETRIC: False} if node.op == "tfl.FULLY_CONNECTED" else {})}
+    options[ACTIVATION] = "NONE"
     (sums,) = rebuilt(b, node, [x, uniform, b.const(np.zeros_like(scales))], **options)
     if not _takes_its_types(b, sums.node):
         return None
-    b.note("inexact", f"hybrid {node.op[4:]} now quantizes its input symmetrically, so rounding differs")
+    how = "scales its channels afterwards" if sums.node.get(_ASYMMETRIC) else "quantizes its input symmetrically"
+    b.note("inexact", f"hybrid {node.op[4:]} now {how}, so rounding differs")
     result, bias = b.op("tf.Mul", sums, scales / scales.max()), node.operand(2)
     return FusesActivation.apply(b, b.op("tf.Add", result, bias) if bias else result, node[ACTIVATION])
 
@@ -183,6 +199,22 @@ def dequantize_weights(node: Node, b: RuleBuilder) -> list[Value] | None:
         _warn_of_growth(b, value.node.inputs[0] if _is_unpacked(value) else value)
     as_read = real_operands(b, node, dequantize=False) if hybrid else node.inputs
     operands = [real(b, new) if old in packed else old for old, new in zip(node.inputs, as_read)]
+    return rebuilt(b, node, operands, **_float_options(node))
+
+
+@rule("dequantize-weights", "tfl.*", quantized=True, priority=Tier.OTHER_KERNEL - 1)
+def dequantize_blocks(node: Node, b: RuleBuilder) -> Value | list[Value] | None:
+    """Store hybrid and float16 weights as float32."""
+    packed = [value for value in node.inputs if "real" in value.node.attrs]
+    if not packed or node.output.dtype != "float32":
+        return None
+    for value in packed:
+        b.reserve(value.static_shape())
+        _warn_of_growth(b, value)
+    operands = [b.const(value.node["real"]()) if value in packed else value for value in node.inputs]
+    if node.op == "tfl.DEQUANTIZE":
+        return operands[0]
+    b.note("inexact", f"{node.op[4:]} now computes in float from its dequantized weights, so rounding differs")
     return rebuilt(b, node, operands, **_float_options(node))
 
 

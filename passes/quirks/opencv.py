@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from surgery.ext import (
+    INPUT,
     Context,
+    Decline,
     Graph,
     Model,
     Node,
     Phase,
+    Quirk,
     RuleBuilder,
     Value,
     graph_pass,
@@ -74,6 +77,7 @@ def compute_on_matrix(node: Node, b: RuleBuilder) -> Value | None:
         if x.const is None:
             return reshape(b, x, (product(rows), product(columns)))
         varying = x.const.reshape(x.const.shape[x.const.ndim - width :])
+        b.reserve([size or 1 for size in columns])
         return b.const(np.broadcast_to(varying, [size or 1 for size in columns]).reshape(-1))
 
     return reshape(b, b.op(node.op, *map(flat, node.inputs)), shape)
@@ -128,9 +132,11 @@ def mark_layouts(model: Model, context: Context) -> None:
     if context.target.dialect != "tf":
         return
     for graph in model.graphs:
+        if Quirk.CHANNELS_FIRST_PORTS in context.target.quirks:
+            _give_outputs_layers(graph, context)
         for node in graph.ordered():
             if _is_refused_at_last(node, context) and opencv.is_inner_output(node):
-                _tap(graph, node.output, context)
+                _tap(graph, graph.outputs.index(node.output), context)
             if _is_refused_at_last(node, context):
                 _separate(node, context)
     if "opencv-layout" in context.changes:
@@ -141,14 +147,24 @@ def _is_refused_at_last(node: Node, context: Context) -> bool:
     return bool(context.target.objection(node, final=True)) and not context.target.objection(node)
 
 
-def _tap(graph: Graph, value: Value, context: Context) -> None:
+def _give_outputs_layers(graph: Graph, context: Context) -> None:
+    """OpenCV finds an output by the name of its layer, and makes no layer of an Identity or an input."""
+    outputs = list(graph.outputs)
+    for position, (value, name) in enumerate(zip(outputs, graph.output_names)):
+        if value.const is not None:
+            raise Decline(f"the output '{name}' is a constant, which OpenCV cannot give; leave it out with --outputs")
+        if value.node.op == INPUT or outputs.count(value) > 1:
+            _tap(graph, position, context)
+
+
+def _tap(graph: Graph, position: int, context: Context) -> None:
     """Make an output of a copy that nothing else reads, and that no other copy can be merged with."""
-    b = RuleBuilder(context)
+    b, value = RuleBuilder(context), graph.outputs[position]
     copy = b.op("tf.LeakyRelu", _as_image(b, value) if opencv.is_unmarked_image(value) else value, alpha=1.0)
     for node in b.nodes:
         node.name = f"{value.node.name}/{node.op.removeprefix('tf.')}"
     b.add_to(graph)
-    graph.set_outputs([copy if output is value else output for output in graph.outputs], graph.output_names)
+    graph.set_outputs([copy if at == position else old for at, old in enumerate(graph.outputs)], graph.output_names)
     context.record(added=b.nodes)
 
 

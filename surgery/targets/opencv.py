@@ -154,7 +154,9 @@ def is_inner_output(node: Node) -> bool:
 
 def loses_name(node: Node) -> bool:
     """Whether an output could not be asked for by its name."""
-    return node.output.is_output and (is_merged(node) or is_unmarked_image(node.output))
+    is_one_of_several = node.graph is not None and len(node.graph.outputs) > 1
+    is_dropped = node.op == "tf.Identity" and is_one_of_several
+    return node.output.is_output and (is_dropped or is_merged(node) or is_unmarked_image(node.output))
 
 
 @check("would take an image for other data, or the reverse", final=True)

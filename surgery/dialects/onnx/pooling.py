@@ -64,7 +64,7 @@ def _max_pool(node: Node, b: Builder) -> Value:
 def _ones_like_one_channel(b: Builder, image: Value) -> Value:
     sizes = (image.shape or ())[1:-1]
     if None not in sizes:
-        return b.const(np.ones((1, *sizes, 1)), image.dtype)
+        return b.const(b.full([1, *(size or 0 for size in sizes), 1], 1, image.dtype), image.dtype)
     return b.op("tf.OnesLike", sliced(b, image, {0: slice(0, 1), image.static_rank() - 1: slice(0, 1)}))
 
 
@@ -75,7 +75,7 @@ def _average_pool(node: Node, b: Builder) -> Value:
 
     def layer(image: Value) -> Value:
         axes = _rounded_up(node, declared)
-        if node["count_include_pad"] and padding_mode(declared) != "VALID":
+        if node["count_include_pad"] and padding_mode(axes) != "VALID":
             # The declared padding counts as data. What `ceil_mode` adds never does.
             counted = [(old.explicit[0], min(old.explicit[1], new.explicit[1])) for old, new in zip(declared, axes)]
             image = b.op("tf.Pad", image, paddings(counted))

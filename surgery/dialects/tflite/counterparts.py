@@ -66,6 +66,8 @@ def _reads_stored_values(node: Node) -> bool:
 
 def _describe(row: Counterpart) -> None:
     def definition(node: Node, b: Builder) -> list[Value]:
+        if node.op == "tfl.BROADCAST_TO" and node.inputs[1].shape == (0,):
+            return [node.inputs[0]]  # a converter wrote this for a shape that it could not fold; LiteRT refuses it
         return b.emit(_hub_op(row, node), *_hub_operands(node, b), **_hub_attrs(row, node))
 
     def inferred(node: Node) -> list[Type]:

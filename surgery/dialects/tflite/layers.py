@@ -206,7 +206,7 @@ def _fully_connected(node: Node, b: Builder) -> Value:
     else:
         rows = b.op("tf.MatMul", b.as_rows(x, depth), b.op("tf.Transpose", weights, [1, 0]))
     bias = node.operand(2)
-    rows = _with_bias(b, rows, bias and b.reshape(bias, [units]))
+    rows = _with_bias(b, rows, bias and b.reshape(bias, [bias.type.size or units]))
     return b.from_rows(rows, x, units) if node["keep_num_dims"] else rows
 
 

@@ -38,6 +38,7 @@ def real(b: Builder, value: Value) -> Value:
     if array is None:
         return b.op("tfl.DEQUANTIZE", value) if value.is_quantized else value
     if source is not value or value.is_quantized:
+        b.reserve(array.shape)
         return b.const(dequantized(array, source.type.quant))
     return value if value.const is not None else b.const(array, value.type)
 

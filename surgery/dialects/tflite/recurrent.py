@@ -6,9 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ...errors import Decline
+from ...errors import Decline, Reason
 from ...ir import Array, Builder, Effect, Node, Type, Value, Variable
 from ...ir.traits import ByNode
 from ...ops.declare import composite
@@ -131,7 +129,9 @@ def _spell_out(node: Node, b: Builder, build: _Directions) -> list[Value]:
             raise Decline(f"its state '{tensor.label}' is also read elsewhere")
         if b.variables is None or not is_streaming(node):
             return zeros(b, batch, width)
-        initial = np.zeros((batch.constant().item(), width), np.float32)
+        if batch.const is None:
+            raise Decline(Reason.unsized("the batch size of its state is not fixed"))
+        initial = b.full((batch.const.item(), width), 0)
         variables[position] = name = f"{node.name}/state_{position}"
         b.variables[name] = Variable(Type.of(initial), initial)
         return b.emit("state.read", types=[Type.of(initial)], effect=Effect.READS, variable=name)[0]

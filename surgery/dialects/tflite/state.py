@@ -28,7 +28,9 @@ def is_sequence(node: Node) -> bool:
 
 
 def is_streaming(node: Node) -> bool:
-    """Whether a node is a recurrent op that sees one time step per run, so that its state must outlive the run."""
+    """Whether a recurrent op's state must outlive the run: it sees one time step per run, or a pass says so."""
+    if node.attrs.get("keeps_state"):
+        return True
     if len(STATE_OPERANDS.get(node.op, ())) != 1:
         return False
     shape = node.inputs[0].shape

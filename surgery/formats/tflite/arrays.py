@@ -10,6 +10,7 @@ import numpy as np
 from ...errors import ModelError
 from ...ir import Array, numpy_dtype
 from .encoder import Blob
+from .origins import StoredTensor
 from .schema import Table
 
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
@@ -84,6 +85,26 @@ def densify(data: memoryview, dtype: str, shape: tuple[int, ...], sparsity: Tabl
     except (ValueError, IndexError, KeyError, TypeError) as error:
         raise ModelError(f"the sparse tensor '{name}' is damaged: {error}") from error
     return dense
+
+
+def dequantize_blocks(tensor: StoredTensor) -> Array:
+    """The real values of a tensor that has a scale, and perhaps a zero point, for each of its blocks."""
+    details, shape = tensor.table["quantization"]["details"][1], tensor.table.get("shape", ())
+
+    def contents(stored: StoredTensor) -> Array:
+        return to_array(stored.data or memoryview(b""), stored.type.dtype, stored.table.get("shape", ()), stored.name)
+
+    try:
+        block = details.get("block_shape") or (*[1] * (len(shape) - 1), details["block_size"])
+        counts = [-(-size // width) for size, width in zip(shape, block, strict=True)]
+        blocks = np.ix_(*[np.arange(size) // width for size, width in zip(shape, block)])
+        companions = (tensor.companions or {}).items()
+        given = {key: contents(own).reshape(counts)[blocks] for key, own in companions if own.data is not None}
+        return np.asarray(
+            (contents(tensor).astype(np.float32) - given.get("zero_points", 0)) * given["scales"], "float32"
+        )
+    except (ValueError, IndexError, KeyError, ZeroDivisionError) as error:
+        raise ModelError(f"the blocks of the tensor '{tensor.name}' do not fit its scales: {error}") from error
 
 
 def _sparse_coordinates(rank: int, sparsity: Table) -> tuple[Array, ...]:

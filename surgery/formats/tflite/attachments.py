@@ -11,10 +11,14 @@ from ...limits import Limits
 from .encoder import Bytes
 from .operators import Code
 from .origins import StoredModel
+from .port_metadata import for_ports
 from .subgraph_writer import Subgraph
 from .versions import first_release
 
 _RUNTIME_VERSION, _MEMORY_PLAN, BUFFER_LOCATION = "min_runtime_version", "OfflineMemoryAllocation", "buffer_location"
+_PORTS, _COMPRESSION = "TFLITE_METADATA", "COMPRESSION_METADATA"
+# These number the tensors or the operators. Without the last, a runtime keeps the ops with effects in the file's order.
+_OUTDATED_BY_EDITS = (_RUNTIME_VERSION, _MEMORY_PLAN, "model_control_dependencies")
 _ZIP_END, _ZIP_END_SIZE = b"PK\x05\x06", 22
 
 
@@ -26,7 +30,11 @@ def metadata(stored: StoredModel, subgraphs: Sequence[Subgraph], codes: Iterable
         name, data = entry.get("name", ""), stored.buffers[entry.get("buffer", 0)] or b""
         if name == _MEMORY_PLAN and not pristine and any(code.custom == "ethos-u" for code in codes):
             raise Refusal("The model was compiled for Ethos-U with a fixed memory plan, so it cannot be changed.")
-        if name != BUFFER_LOCATION and (pristine or name not in (_RUNTIME_VERSION, _MEMORY_PLAN)):
+        if name == _COMPRESSION:
+            raise Refusal("The model's tensors are compressed for TFLite Micro. Repair it before it is compressed.")
+        if name == _PORTS:
+            data = for_ports(data, [sub for sub in subgraphs if sub.is_entry])
+        if name != BUFFER_LOCATION and (pristine or name not in _OUTDATED_BY_EDITS):
             entries.append((name, data))
     if not pristine:
         newest = max([first_release(code.builtin, code.version) or () for code in codes], default=())

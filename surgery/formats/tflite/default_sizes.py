@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir import Graph, Shape, Value, infer_graph
+from ...ir import Graph, Model, Node, Shape, Value, infer_graph
 from .origins import StoredTensor
 
 
@@ -17,10 +17,26 @@ def default_shapes(graph: Graph) -> dict[Value, Shape | None]:
     ]
     if not any(node.spec and node.spec.moves_data for node in resizable):
         return {}
+    return {value: shape for value, shape in _shapes_by_default(graph).items() if not value.type.is_static}
+
+
+def stale_shapes(model: Model) -> list[Node]:
+    """The nodes whose stored sizes do not follow from those of the inputs. TFLite Micro trusts them regardless."""
+    shapes = (pair for graph in model.graphs for pair in _shapes_by_default(graph).items())
+    return list(dict.fromkeys(value.node for value, shape in shapes if _contradicts(stored_sizes(value), shape)))
+
+
+def _contradicts(stored: Shape | None, shape: Shape | None) -> bool:
+    if not stored or not shape or None in shape:
+        return False
+    return [size for size in stored if size != 1] != [size for size in shape if size != 1]
+
+
+def _shapes_by_default(graph: Graph) -> dict[Value, Shape | None]:
     twin = graph.copy()
     infer_graph(twin, [value.type.with_shape(_input_shape(value)) for value in graph.inputs])
     pairs = (pair for node, copy in zip(graph.walk(), twin.walk()) for pair in zip(node.outputs, copy.outputs))
-    return {value: copy.shape for value, copy in pairs if not value.type.is_static}
+    return {value: copy.shape for value, copy in pairs}
 
 
 def _input_shape(value: Value) -> Shape | None:

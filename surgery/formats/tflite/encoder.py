@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from struct import Struct, pack
 from typing import Any, NamedTuple
@@ -76,7 +76,17 @@ class Encoder:
             else:
                 values.append(value if type(value) is int else self._object(field, kind, value))
             present.append(slot)
-        shape = tuple(present)
+        return self._store(tuple(present), values)
+
+    def record(self, positions: Mapping[int, int]) -> int:
+        """Store a table that the schema lacks. Each of its slots refers to a stored object."""
+        return self._store(tuple([(slot, "") for slot in positions]), list(positions.values()))
+
+    def string(self, text: str) -> int:
+        data = text.encode("utf-8", "surrogateescape")
+        return self._vector(len(data), data + b"\0", 4)
+
+    def _store(self, shape: tuple[_Slot, ...], values: Sequence[Any]) -> int:
         layout = self._layouts.get(shape) or self._lay_out(shape)
         identity = (layout.vtable, *values)
         position = self._known.get(identity)
@@ -129,13 +139,12 @@ class Encoder:
                 position = self._known[identity] = self._put(pack(f"<I{len(value)}{field.code}", len(value), *value))
             return position
         if kind is Kind.STRING:
-            text = value.encode("utf-8", "surrogateescape")
-            return self._vector(len(text), text + b"\0", 4)
+            return self.string(value)
         if kind is Kind.BYTES:
             return self._vector(len(value), bytes(value), ALIGNMENT)
         if kind is Kind.TABLE:
             return self._nested(field.table, value)
-        return self._references([item if isinstance(item, int) else self.table(field.table, item) for item in value])
+        return self.references([item if isinstance(item, int) else self.table(field.table, item) for item in value])
 
     def _vector(self, count: int, contents: bytes, alignment: int) -> int:
         identity = (contents, count, alignment)
@@ -145,7 +154,7 @@ class Encoder:
             position = self._known[identity] = self._put(pack("<I", count) + contents)
         return position
 
-    def _references(self, positions: Sequence[int]) -> int:
+    def references(self, positions: Sequence[int]) -> int:
         first = self.size + 4 * len(positions)
         offsets = [first - 4 * index - position for index, position in enumerate(positions)]
         return self._put(pack(f"<{len(offsets) + 1}I", len(offsets), *offsets))

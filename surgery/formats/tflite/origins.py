@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...ir import Array, Type
+from ...ir import Array, Graph, Type
 from .schema import Table
 
 # Ops that stand for a tensor rather than for an operator.
@@ -20,6 +20,10 @@ SUBGRAPH_LISTS = ("called_computations", "branch_subgraph_indices")
 
 def names_subgraphs(option: str) -> bool:
     return option.endswith(("subgraph_index", "subgraph")) or option in SUBGRAPH_LISTS
+
+
+def port_labels(graph: Graph) -> dict[str, list[str]]:
+    return {"inputs": [value.label for value in graph.inputs], "outputs": list(graph.output_names)}
 
 
 @dataclass(eq=False, slots=True)
@@ -52,11 +56,15 @@ class StoredOperator(NamedTuple):
 
 
 class StoredSubgraph(NamedTuple):
-    """`renamed` holds the file's name for each tensor that the reader had to call something else."""
+    """`renamed` holds the file's name for each tensor that the reader had to call something else.
+
+    `labels` holds what the reader called its "inputs" and its "outputs".
+    """
 
     position: int
     table: Table
     renamed: dict[str, str]
+    labels: dict[str, list[str]]
 
 
 @dataclass

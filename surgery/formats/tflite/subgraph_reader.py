@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from ...errors import ModelError
 from ...ir import NONE, Effect, Graph, Node, Type, Value, constant_node
 from . import flex
-from .arrays import UNREADABLE_TYPES, densify, to_array
+from .arrays import UNREADABLE_TYPES, densify, dequantize_blocks, to_array
 from .origins import (
     OPAQUE_TENSOR,
     SPARSE_CONSTANT,
@@ -20,6 +20,7 @@ from .origins import (
     StoredSubgraph,
     StoredTensor,
     names_subgraphs,
+    port_labels,
 )
 from .schema import Table, builtin_names, defaults, options_table
 from .tensors import read_type
@@ -51,7 +52,7 @@ class SubgraphReader:
         self._model, self._index, self._nested = model, index, nested
         self._table: Table = model.table["subgraphs"][index]
         self._graph = Graph(printable(self._table.get("name", "")))
-        self._graph.origin = StoredSubgraph(index, self._table, {})
+        self._graph.origin = StoredSubgraph(index, self._table, {}, {})
         self._values: dict[int, Value] = {}
         self._absent: Value | None = None
         self._last_stateful: Node | None = None
@@ -68,6 +69,7 @@ class SubgraphReader:
             self._operator(operator, position)
         outputs = [self._value(index, f"an output of {where}") for index in self._table.get("outputs", ())]
         graph.set_outputs(outputs)
+        graph.origin.labels.update(port_labels(graph))
         return graph
 
     def _unique_names(self) -> list[str]:
@@ -123,7 +125,12 @@ class SubgraphReader:
         # The name in the attributes tells two such nodes apart, so that nothing merges them.
         if table.get("is_variable"):
             return Node(VARIABLE_TENSOR, (), (type,), {"name": name}, name)
-        opaque = table.get("external_buffer") or "details" in table.get("quantization", ())
+        scheme = table.get("quantization", {}).get("details", [""])[0]
+        if scheme == "BlockwiseQuantization" and tensor.data is not None:
+            return Node(
+                OPAQUE_TENSOR, (), (type,), {"name": name, "real": cache(partial(dequantize_blocks, tensor))}, name
+            )
+        opaque = table.get("external_buffer") or scheme
         if opaque or (type.dtype in UNREADABLE_TYPES and tensor.data is not None):
             return Node(OPAQUE_TENSOR, (), (type,), {"name": name}, name)
         data = tensor.data or memoryview(b"")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,15 @@ from ...limits import Limits
 from .buffers import Buffers
 from .default_sizes import stored_sizes
 from .operators import Code, is_as_read, operator_code, option_fields, stored_operator, unwritable
-from .origins import SPARSE_CONSTANT, TENSOR_OPS, VARIABLE_TENSOR, StoredModel, StoredSubgraph, StoredTensor
+from .origins import (
+    SPARSE_CONSTANT,
+    TENSOR_OPS,
+    VARIABLE_TENSOR,
+    StoredModel,
+    StoredSubgraph,
+    StoredTensor,
+    port_labels,
+)
 from .schema import Table, tensor_types
 from .tensors import shape_fields, tensor_fields
 
@@ -44,13 +53,19 @@ class Shared:
 class Subgraph:
     """A SubGraph table, in whose options a `Subgraph` stands for an index until all are numbered.
 
-    `ports` has the tensor of each input and output by name. `pristine` says that all is as it was in `stored`.
+    `labels` names its "inputs" and "outputs". `pristine` says that all is as it was in `stored`.
     """
 
     table: Table
     stored: StoredSubgraph | None
-    ports: dict[str, int]
+    labels: dict[str, list[str]]
+    is_entry: bool
     pristine: bool
+
+    @cached_property
+    def ports(self) -> dict[str, int]:
+        """The tensor of each input and output, by name."""
+        return {label: index for side, labels in self.labels.items() for label, index in zip(labels, self.table[side])}
 
 
 class SubgraphWriter:
@@ -91,8 +106,7 @@ class SubgraphWriter:
             self._pristine = self._pristine and same_length and self._is_wired(table, original)
             if self._pristine:
                 self._number_as_stored(table, original)
-        names = [*(value.label for value in graph.inputs), *graph.output_names]
-        return Subgraph(table, self._stored, dict(zip(names, [*table["inputs"], *table["outputs"]])), self._pristine)
+        return Subgraph(table, self._stored, port_labels(graph), self._is_entry, self._pristine)
 
     def _number_as_stored(self, table: Table, original: Table) -> None:
         """Give the tensors their old numbers, which a memory plan or an app may rely on."""
@@ -220,7 +234,7 @@ class SubgraphWriter:
         return index
 
     def _name(self, value: Value) -> str:
-        """Only what the user's file named gets a name, and only once, however often a loop was unrolled."""
+        """Only what the user's file named keeps a name, and only once, however often a loop was unrolled."""
         if value in self._port_names:
             return self._port_names[value]
         name = value.name or (value.label if value.node.name == value.node.source[1] and self._is_entry else "")

@@ -65,11 +65,16 @@ _BY_TYPE: dict[str, dict[str, int]] = {
         "SVDF": {"int8": 3},
         "TILE": {"string": 2, "int8": 3},
         "TRANSPOSE": {"int8": 2, "bool": 3, "int16": 5, "int4": 7, "bfloat16": 8, "float16": 9},
-        "UNIDIRECTIONAL_SEQUENCE_LSTM": {"int16": 5},
+        "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM": {"int16": 5},
         "UNPACK": {"int8": 2, "uint8": 2, "bool": 3, "int16": 4, "float16": 5, "bfloat16": 5},
     }.items()
     for op in ops.split()
 }
+# The version that float8 data, or a float8 result, calls for.
+_FLOAT8 = {
+    "BROADCAST_TO": 4, "CAST": 9, "CONCATENATION": 7, "DEQUANTIZE": 9, "FILL": 5, "GATHER": 8, "GATHER_ND": 6,
+    "PACK": 5, "PAD": 6, "PADV2": 6, "REVERSE_V2": 4, "SPLIT": 5, "SPLIT_V": 3, "UNPACK": 6,
+}  # fmt: skip
 _DATA_POSITION = {
     **dict.fromkeys(("SPLIT", "FILL", "SELECT", "SELECT_V2", "EMBEDDING_LOOKUP", "SCATTER_ND", "ASSIGN_VARIABLE"), 1),
     **dict.fromkeys(("SPARSE_TO_DENSE", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "HASHTABLE_LOOKUP", "ONE_HOT"), 2),
@@ -198,7 +203,12 @@ _BY_FORM: dict[str, Callable[[Node], dict[int, bool]]] = {
     "MUL": lambda n: {3: _magnifies(n), 7: _plain_int16(n)},
     "PAD": lambda n: {4: _rank(n.inputs[0]) > 4},
     "PADV2": lambda n: {4: _rank(n.inputs[0]) > 4},
-    "QUANTIZE": lambda n: {2: n.output.dtype == "int16", 3: n.output.type.is_per_channel, 4: n.output.dtype == "int4"},
+    "QUANTIZE": lambda n: {
+        2: n.output.dtype == "int16",
+        3: n.output.type.is_per_channel,
+        4: "int4" in (n.inputs[0].dtype, n.output.dtype),
+        5: "uint4" in (n.inputs[0].dtype, n.output.dtype),
+    },
     "RESIZE_BILINEAR": lambda n: {3: _any_set(n, "half_pixel_centers")},
     "RESIZE_NEAREST_NEIGHBOR": lambda n: {3: _any_set(n, "half_pixel_centers", "align_corners")},
     "RNN": _recurrent,
@@ -212,6 +222,7 @@ _BY_FORM: dict[str, Callable[[Node], dict[int, bool]]] = {
     },
     "SUB": lambda n: {3: _wide_broadcast(n), 5: _free_scale_int16(n)},
     "SVDF": lambda n: {2: _hybrid(n), 4: _asymmetric(n)},
+    "TOPK_V2": lambda n: {3: "int16" in (n.inputs[1].dtype, n.outputs[1].dtype)},
     "TRANSPOSE": lambda n: {4: _rank(n.inputs[0]) > 4, 6: _rank(n.inputs[0]) > 5, 8: _rank(n.inputs[0]) > 6},
     "TRANSPOSE_CONV": lambda n: {
         2: n.inputs[1].dtype == "int8",
@@ -236,6 +247,8 @@ def needed_version(node: Node) -> int:
     try:
         if (by_type := _BY_TYPE.get(builtin)) and (data := kernel_operand(node)):
             version = by_type.get(data.dtype, 1)
+        if builtin in _FLOAT8 and any(value.dtype.startswith("float8") for value in (*node.inputs, *node.outputs)):
+            version = _FLOAT8[builtin]
         if by_form := _BY_FORM.get(builtin):
             version = max([version, *(number for number, applies in by_form(node).items() if applies)])
     except (IndexError, ValueError):

@@ -15,6 +15,7 @@ from ...limits import Limits
 from .attachments import BUFFER_LOCATION, appended_archive, metadata
 from .default_sizes import default_shapes
 from .encoder import ALIGNMENT, Blob, Bytes, Encoder
+from .names import name_tensors
 from .operators import unwritable
 from .origins import StoredModel
 from .reader import IDENTIFIER
@@ -54,6 +55,8 @@ class _Writer:
             entries.append(SubgraphWriter(graph, self._shared, Role.ENTRY).write(initializer))
         others = sorted([*entries[1:], *self._called], key=lambda sub: sub.stored.position if sub.stored else np.inf)
         subgraphs = [entries[0], *others]
+        if self._model.is_repaired:
+            name_tensors(subgraphs)
         numbers = {subgraph: number for number, subgraph in enumerate(subgraphs)}
         buffers, stored = self._shared.buffers, self._stored
         root: Table = {
@@ -102,13 +105,9 @@ class _Writer:
 
     def _signature(self, signature: Signature, subgraph: Subgraph, numbers: Mapping[Subgraph, int]) -> Table:
         """Keys whose tensors were cut away are left out, and a new input or output gets its name as its key."""
-        graph = self._model.graphs[signature.graph]
         table: Table = {"signature_key": signature.key, "subgraph_index": numbers[subgraph]}
-        sides = {
-            "inputs": (signature.inputs, [value.label for value in graph.inputs]),
-            "outputs": (signature.outputs, graph.output_names),
-        }
-        for side, (keys, names) in sides.items():
+        for side, keys in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+            names = subgraph.labels[side]
             kept = {key: name for key, name in keys.items() if name in names}
             if not subgraph.pristine and (side == "inputs" or len(kept) < len(keys)):
                 kept |= {name: name for name in names if name not in kept and name not in kept.values()}

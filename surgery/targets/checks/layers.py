@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...formats.tflite.versions import is_grouped
 from ...ir import Node
+from ...ops.traits import Layer
 from ...ops.windows import same_padding
 from .registry import check
 
@@ -11,6 +12,13 @@ from .registry import check
 @check("needs a bias")
 def has_bias(node: Node) -> bool:
     return not node.operand(2)
+
+
+@check("needs one element of its bias for each channel")
+def bias_per_channel(node: Node) -> bool:
+    layer, shape = node.trait(Layer), node.output.shape
+    bias = node.operand(layer.bias) if layer and layer.bias else None
+    return bool(bias and shape and bias.type.size == 1 and shape[-1] not in (1, None))
 
 
 @check("cannot read an operand that is left out")
@@ -55,6 +63,21 @@ def plain_lstm(node: Node) -> bool:
 @check("takes at most 20 operands, so no layer norm")
 def no_layer_norm(node: Node) -> bool:
     return len(node.inputs) > 20
+
+
+@check("reads and writes past its state when it merges the results of a batch-major batch")
+def merged_if_time_major(node: Node) -> bool:
+    return bool(node.get("merge_outputs")) and not node["time_major"] and (node.inputs[0].shape or [None])[0] != 1
+
+
+@check("ignores the backward direction's own input unless it is time-major")
+def second_input_if_time_major(node: Node) -> bool:
+    return not node["time_major"] and bool(node.operand(9)) and not node.operand(10)
+
+
+@check("gives its backward result the wrong shape if it is time-major")
+def apart_if_batch_major(node: Node) -> bool:
+    return node["time_major"] and not node.get("merge_outputs")
 
 
 @check("takes no activation on integers")

@@ -92,6 +92,12 @@ def no_scalar_indices(node: Node) -> bool:
     return node.inputs[1].shape == ()
 
 
+@check("cannot broadcast to a lower rank")
+def no_lower_rank(node: Node) -> bool:
+    x, sizes = node.inputs
+    return sizes.type.size is not None and sizes.type.size < (x.rank or 0)
+
+
 @check("needs operands of one shape")
 def no_broadcast(node: Node) -> bool:
     return len({value.shape for value in node.inputs if value.shape is not None}) > 1

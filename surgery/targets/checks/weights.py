@@ -63,6 +63,26 @@ def no_other_floats(node: Node) -> bool:
     return any(value.dtype in ("float16", "float64") for value in node.inputs)
 
 
+@check("takes float16 only as a constant")
+def constant_if_float16(node: Node) -> bool:
+    x = node.inputs[0]
+    return x.dtype == "float16" and x.const is None and x.node.op != "tfl.DENSIFY"
+
+
+@check("takes no int64 constant")
+def no_int64_constants(node: Node) -> bool:
+    return any(value.dtype == "int64" and value.const is not None for value in node.data_inputs())
+
+
+@check("is resolved only for the filter of a CONV_2D")
+def only_for_filters(node: Node) -> bool:
+    uses = node.output.uses
+    readers = [
+        use for user, slot in uses for use in (user.output.uses if user.op == "tfl.DEQUANTIZE" else [(user, slot)])
+    ]
+    return not readers or any((user.op, slot) != ("tfl.CONV_2D", 1) for user, slot in readers)
+
+
 @check("pads with the stored value 0, not with the zero point")
 def no_zero_point(node: Node) -> bool:
     return node.output.type.has_zero_point
