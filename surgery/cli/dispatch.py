@@ -13,8 +13,9 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from ..errors import SurgeryError, did_you_mean
 from ..plugins import install
@@ -24,6 +25,7 @@ from .terminal import printable, say_json
 _COMMANDS = {
     module.__name__.rpartition(".")[2]: module for module in (fix, check, inspect, verify, embed, passes, targets)
 }
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 _EXAMPLES = """\
   surgery check model.tflite --target tflite-micro    what would the runtime refuse?
   surgery fix model.tflite --target tflite-micro      repair it, and verify the numbers
@@ -71,13 +73,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def run(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     args = _parse(argv)
     if threading.current_thread() is threading.main_thread():
-        # As an exception, so that staged files and child processes are cleaned up.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                signal.signal(number, _interrupt)
     try:
         install(*args.plugin)
         status: int = _COMMANDS[args.command].run(args)
@@ -86,13 +87,36 @@ def run(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail(args, SurgeryError("interrupted; nothing was written"), 130)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard(sys.stdout)
         return 141
     except Exception as error:
         if os.environ.get("SURGERY_DEBUG"):
             raise
         known = _explained(error)
         return _fail(args, known, known.exit_status)
+
+
+def _prepare_streams() -> None:
+    """A closed stream gets the null device. Otherwise the output file would get its number, and what is printed."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r" if name == "stdin" else "w"))  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _discard(stream: TextIO) -> None:
+    """Nobody reads it any more, so Python must not fail on it again as it exits."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    """An exception removes staged files and ends child processes. A second signal must not cut that short."""
+    for other in _STOP_SIGNALS:
+        signal.signal(other, lambda *unused: None)
+    raise KeyboardInterrupt
 
 
 def _explained(error: Exception) -> SurgeryError:
@@ -106,7 +130,14 @@ def _explained(error: Exception) -> SurgeryError:
 
 
 def _fail(args: argparse.Namespace, error: SurgeryError, status: int) -> int:
-    if getattr(args, "json", False):
-        say_json(error.as_dict())
-    print(f"surgery: {printable(str(error))}", file=sys.stderr)
+    try:
+        if getattr(args, "json", False):
+            say_json(error.as_dict())
+        sys.stdout.flush()
+    except OSError:
+        _discard(sys.stdout)
+    try:
+        print(f"surgery: {printable(str(error))}", file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
     return status

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import mmap
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,8 @@ from ..errors import ModelError, UsageError
 
 # Below this, reading is as quick as mapping, and holds no file descriptor.
 _MAPPED_FROM = 1 << 20
+# Windows cannot rename, replace or delete a file while it is mapped, and a model keeps its views.
+_MAY_MAP = os.name != "nt"
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -25,7 +28,7 @@ def map_file(path: Path) -> memoryview:
     """A read-only view of a file. A large one is mapped, so that only what is used is ever read."""
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size >= _MAPPED_FROM:
+            if _MAY_MAP and os.fstat(file.fileno()).st_size >= _MAPPED_FROM:
                 with suppress(OSError):  # some file systems cannot map
                     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             return memoryview(file.read())
@@ -44,7 +47,7 @@ def decode_text(data: memoryview) -> str:
 
 @contextmanager
 def staged_output(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A temporary file beside `path`, which takes its place only if the block ends without an error."""
+    """A temporary file beside `path`, which takes its place and its mode only if the block ends without an error."""
     final = Path(os.path.realpath(path))
     if final.exists() and not final.is_file():
         raise UsageError(f"cannot write {path}: it is {'a folder' if final.is_dir() else 'not a regular file'}")
@@ -52,8 +55,12 @@ def staged_output(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise UsageError(f"cannot write {path}: the folder {final.parent} does not exist")
     staged = final.with_name(f".surgery-{os.urandom(6).hex()}{final.suffix}")
     try:
-        staged.touch(exist_ok=False)
+        mode = stat.S_IMODE(final.stat().st_mode) if final.exists() else None
+        staged.touch(0o666 if mode is None else 0o600, exist_ok=False)
         yield staged
+        if mode is not None:
+            with suppress(OSError):  # some file systems have no modes
+                staged.chmod(mode)
         os.replace(staged, final)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
