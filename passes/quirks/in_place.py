@@ -6,7 +6,7 @@ It asks only the two ends of such a chain whether they have other readers, so it
 
 from __future__ import annotations
 
-from surgery.ext import Context, Model, Phase, Quirk, RuleBuilder, Value, graph_pass
+from surgery.ext import Context, Model, Phase, Quirk, Role, RuleBuilder, Value, graph_pass
 
 from ..order import Finish
 
@@ -14,7 +14,7 @@ _VIEWS = ("tfl.RESHAPE", "tfl.SQUEEZE", "tfl.EXPAND_DIMS", "tfl.BITCAST")
 _OVERWRITING = ("tfl.ADD", "tfl.SUB", "tfl.MUL", "tfl.DIV", "tfl.SOFTMAX", "tfl.DYNAMIC_UPDATE_SLICE")
 
 
-@graph_pass("protect-shared-tensors", Phase.FINISH, priority=Finish.SHARED_TENSORS)
+@graph_pass("protect-shared-tensors", Phase.FINISH, priority=Finish.SHARED_TENSORS, role=Role.GUARDS)
 def protect_shared_tensors(model: Model, context: Context) -> None:
     """Copy a reshaped tensor that LiteRT would overwrite in place while another op still needs it.
 

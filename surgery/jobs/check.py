@@ -1,20 +1,24 @@
 """Everything that a target refuses in a model as it stands, and what would repair it.
 
 The repairs are found by making them, on a copy, so `check` promises nothing that `fix` cannot do.
+A model that breaks no rule is then tried in the runtime, where one is at hand.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from ..errors import Blocker, LimitError, Reason, Refusal, SurgeryError, UsageError
 from ..ir import CONST, INPUT, NONE, Model, Node, Value, infer_graph
 from ..limits import Limits
-from ..rewrite import Bindings, Context, Failure, Legalizer, Note, Phase, Rule, pipeline
+from ..rewrite import Bindings, Context, Failure, GraphPass, Legalizer, Note, Phase, Rule, pipeline
 from ..rewrite.context import Options
 from ..rewrite.passes import Role, installed_passes
+from ..runtimes import Workers
+from ..runtimes.choice import open_workers
 from ..runtimes.registry import Quirk
 from ..targets import Target
 from .blockers import display_op, unrepaired_blockers
@@ -28,11 +32,15 @@ _TRIAL_SIZE = 64
 
 @dataclass
 class Findings:
-    """What `check` found. `blockers` is empty if the target takes the model as it is."""
+    """What `check` found. `blockers` is empty if the target takes the model as it is.
+
+    `tried_in` is the runtime that was given the file, if the rules let it pass and one was at hand.
+    """
 
     target: str
     blockers: list[Blocker] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    tried_in: str | None = None
 
     @property
     def is_repairable(self) -> bool:
@@ -45,18 +53,23 @@ class Findings:
             "blockers": [{**asdict(blocker), "nodes": list(blocker.nodes)} for blocker in self.blockers],
             "repairable": self.is_repairable,
             "notes": [note._asdict() for note in self.notes],
+            "tried_in": self.tried_in,
         }
 
 
-def find_blockers(model: Model, target: Target, bindings: Bindings, limits: Limits, options: Options) -> Findings:
+def find_blockers(
+    model: Model, target: Target, bindings: Bindings, limits: Limits, options: Options, file: Path | None = None
+) -> Findings:
+    """`file` holds `model`, if any does."""
     first = Context(model, target, installed_passes(), bindings=bindings, limits=limits, options=options)
-    for plan in pipeline.attempts(first):
-        if (findings := _find(plan)).is_repairable:
-            break
+    with open_workers(target.runtime, options.runtime_python) as workers:
+        for plan in pipeline.attempts(first):
+            if (findings := _find(plan, file if bindings == Bindings() else None, workers)).is_repairable:
+                break
     return findings
 
 
-def _find(plan: Context) -> Findings:
+def _find(plan: Context, file: Path | None, workers: Workers) -> Findings:
     model, target = plan.model, plan.target
     job, unsized = _bind(plan)
     standing = job.afresh(job.model.copy())
@@ -72,8 +85,30 @@ def _find(plan: Context) -> Findings:
     if unsized:  # one cause, said once
         blockers = [blocker for blocker in blockers if Reason(blocker.reason).flag != "--shape"]
     blockers += [*unsized, *stopped]
+    blockers, tried_in, warning = blockers or _hazards(standing), None, None
+    if not blockers:
+        from .second_opinion import second_opinion
+
+        tried_in, blocker, warning = second_opinion(standing.model, file, job, workers)
+        blockers = [blocker] if blocker else []
     notes = [note for note in job.notes if blockers or note.kind == "assumed" or Reason(note.text).flag]
-    return Findings(target.name, blockers, notes)
+    notes += [Note("warning", warning)] if warning else []
+    return Findings(target.name, blockers, notes, tried_in)
+
+
+def _hazards(standing: Context) -> list[Blocker]:
+    """What the runtime gets wrong in a combination of ops, each of which it takes."""
+    guards = [item for item in standing.passes if isinstance(item, GraphPass) and item.role is Role.GUARDS]
+    blockers = []
+    for guard in guards:
+        job = standing.afresh(standing.model.copy(), current=guard.name)
+        before = set(job.model.walk())
+        guard.function(job.model, job)
+        if job.changes:
+            nodes = tuple(dict.fromkeys(node.source[1] for node in job.model.walk() if node not in before))
+            reason = f"{job.target.name} may compute it wrongly, with no error"
+            blockers.append(Blocker("(model)", nodes, reason, guard.name, advice=guard.summary))
+    return blockers
 
 
 def _with_file_blockers(model: Model, job: Context, blockers: list[Blocker]) -> list[Blocker]:

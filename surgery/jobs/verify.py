@@ -15,6 +15,7 @@ from ..rewrite.context import Options
 from ..runtimes.choice import how_to_run, open_workers
 from ..targets import Target
 from ..verification import Subject, Verdict, compare
+from ..verification.tryout import try_out
 from .plan import default_target, untargeted, usual_format
 
 
@@ -39,9 +40,16 @@ def same_outputs(model: Model, names: Sequence[str]) -> tuple[str, ...]:
 def compare_for_target(
     before: Subject, after: Subject, options: Options, *, rules_checked: bool = True, **settings: Any
 ) -> Verdict:
-    """`compare`, in `after.runtime` if that can be had. Otherwise the verdict says so, and how to run it."""
+    """`compare`, in `after.runtime` if that can be had. Otherwise the verdict says so, and how to run it.
+
+    Where there is nothing to compare with, that runtime must still take the file.
+    """
     with open_workers(after.runtime, options.runtime_python) as workers:
         verdict = compare(before, after, data=options.data, tolerance=options.tolerance, workers=workers, **settings)
+        if after.runtime and after.path and verdict.status == "not verified" and not verdict.runtimes:
+            tryout = try_out(after, after.path, workers, settings.get("limits") or Limits())
+            if tryout and tryout.complaint:
+                return Verdict("mismatch", f"{tryout.choice.title} refuses the result: {tryout.complaint}")
         if after.runtime and verdict.status == "verified" and not verdict.target_ran:
             verdict.reason += f". {how_to_run(after.runtime, workers, rules_checked)}"
     return verdict

@@ -1,7 +1,7 @@
 """The child process that holds one real runtime. It is run as a script, and imports nothing of surgery.
 
 Its arguments are an adapter's file and class. A request is `(action, model, arguments, seconds)` and a reply
-`(status, result)`. `model` is a path or bytes. An action is "run", or a class method of the adapter.
+`(status, result)`. `model` is a path or bytes. An action is "run", "load", or a class method of the adapter.
 
 The interpreter may be as old as Python 3.6, with any NumPy. That is why annotations are quoted, here and in adapters.
 """
@@ -81,6 +81,16 @@ def _run(adapter: Any, model: Source, request: Any) -> Any:
     return results
 
 
+def _load(adapter: Any, model: Source, request: None) -> None:
+    """Goes as far as can be done without inputs."""
+    loaded = adapter(model)
+    if hasattr(loaded, "prepare"):
+        loaded.prepare()
+
+
+_ACTIONS = {"run": _run, "load": _load}
+
+
 def _die_with_parent() -> None:
     if sys.platform == "linux":
         import ctypes
@@ -116,7 +126,7 @@ def main() -> None:
         if os.name == "posix":
             signal.alarm(seconds)  # ends a run that hangs, even if the parent is gone
         try:
-            act = partial(_run, adapter) if action == "run" else getattr(adapter, action)
+            act = partial(_ACTIONS[action], adapter) if action in _ACTIONS else getattr(adapter, action)
             reply = ("done", act(Source(model), arguments))
         except Exception as error:
             reply = ("failed", str(error) or repr(error))

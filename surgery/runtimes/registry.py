@@ -21,6 +21,7 @@ class Quirk(StrEnum):
     LAYOUT_FROM_TRANSPOSES = auto()
     MANUAL_VARIABLES = auto()
     MERGES_CONSTANTS = auto()
+    OVERLAPS_UNREAD_INPUTS = auto()
     OVERWRITES_VIEWS = auto()
     REQUANTIZES_WEIGHTS = auto()
     SCARCE_RAM = auto()

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from .. import formats
 from ..errors import SurgeryError
-from ..ir import Array
+from ..ir import Array, Graph
 from ..limits import Limits
 from ..rewrite import Carried
 from ..runtimes import Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers
 from ..runtimes.choice import Choice, choices
+from ..runtimes.registry import Runtime
 from .pairing import Entry, Feedback, bare
 from .subject import Subject
 
@@ -158,13 +159,23 @@ class Real(Runner):
         if entry.index and entry.signature:
             keys = [[names[-1] for names in side] for side in (entry.input_names, entry.output_names)]
             return Call(feeds, keys[0], keys[1], entry.signature.key, self.side.clears)
-        inputs, outputs = [value.label for value in entry.graph.inputs], entry.graph.output_names
-        if self.runtime.format == "pb":
-            from ..formats.tensorflow import tensor_name
+        return call_for(entry.graph, feeds, self.runtime)._replace(clear=self.side.clears)
 
-            inputs, outputs = list(map(tensor_name, inputs)), list(map(tensor_name, outputs))
-        types = [(value.dtype, value.shape) for value in entry.graph.outputs]
-        return Call(feeds, inputs, outputs, None, self.side.clears, types)
+
+def call_for(graph: Graph, feeds: Sequence[Array | int], runtime: Runtime) -> Call:
+    """One run of a file's main graph."""
+    inputs, outputs = [value.label for value in graph.inputs], graph.output_names
+    if runtime.format == "pb":
+        from ..formats.tensorflow import tensor_name
+
+        inputs, outputs = list(map(tensor_name, inputs)), list(map(tensor_name, outputs))
+    return Call(feeds, inputs, outputs, output_types=[(value.dtype, value.shape) for value in graph.outputs])
+
+
+def is_too_large(subject: Subject, limits: Limits) -> bool:
+    """Whether it computes a tensor beyond the limit. A real runtime would try to allocate that."""
+    computed = (value for node in subject.nodes if node.inputs for value in node.outputs)
+    return any((value.type.nbytes or 0) > limits.folded_bytes for value in computed)
 
 
 def real_runtime(side: Side, entries: Sequence[int], workers: Workers) -> Choice | None:
@@ -176,13 +187,8 @@ def real_runtime(side: Side, entries: Sequence[int], workers: Workers) -> Choice
     is_out_of_reach = not all(entry.signature for entry in others)
     if subject.has_flex_ops or side.distrusts_runtime or pins_inside or is_out_of_reach:
         return None
-    if any(
-        (value.type.nbytes or 0) > side.limits.folded_bytes
-        for node in subject.nodes
-        if node.inputs
-        for value in node.outputs
-    ):
-        return None  # it would try to allocate that; the evaluator stops at the limit
+    if is_too_large(subject, side.limits):
+        return None
     found = choices(subject.runtime, subject.model.format, workers, workers.python)
     return next((choice for choice in found if choice.runtime.has_signatures or not others), None)
 
@@ -193,7 +199,7 @@ def runners(evaluated: Evaluated, entries: Sequence[int], workers: Workers, is_o
     subject, runtime = side.subject, real_runtime(side, entries, workers)
     goes_first = not (runtime and runtime.can_wait) or subject.prefers_tensorflow
     # A cut original is worth writing out: the evaluator shares each op's definition with the repairs.
-    is_worth_writing = is_original and not subject.is_heavy
+    is_worth_writing = bool(subject.runtime) or (is_original and not subject.is_heavy)
     if runtime and goes_first and (model := subject.path or (is_worth_writing and _serialized(side))):
         yield Real(side, runtime, workers, model)
         runtime = None

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 from surgery import formats
-from surgery.ir import Model
+from surgery.ir import Model, infer_graph
+from surgery.jobs.verify import bind_as_it_is
+from surgery.limits import Limits
+from surgery.rewrite import Bindings
 from surgery.runtimes import RUNTIMES, Call, Evaluator
 from surgery.runtimes.choice import choices
 from surgery.testing import shared_workers
@@ -33,6 +36,16 @@ def require(runtime):
     return choice.python
 
 
+def _output_types(model, names):
+    """A GraphDef does not say what its outputs are, nor their shapes."""
+    model = model.copy()
+    if not model.graph.outputs:
+        model = bind_as_it_is(model, Bindings(outputs=tuple(names)), Limits()).model
+    infer_graph(model.graph)
+    types = {name: (value.dtype, value.shape) for name, value in zip(model.graph.output_names, model.graph.outputs)}
+    return [types[name] for name in names]
+
+
 def run_many(runtime, model, runs, outputs=None, signature=None):
     """The outputs of consecutive runs in a runtime, such as "litert". If it is missing, its stand-in runs them.
 
@@ -48,7 +61,7 @@ def run_many(runtime, model, runs, outputs=None, signature=None):
         loaded = None if by_name and isinstance(runs[0], Mapping) else formats.load(data)
     ports = [value.label for value in loaded.graph.inputs] if loaded else []
     fetched = list(outputs or (loaded.graph.output_names if loaded else ()))
-    types = [(value.dtype, value.shape) for value in loaded.graph.outputs] if loaded and not outputs else ()
+    types = _output_types(loaded, fetched) if loaded and runtime.startswith(("opencv", "armnn-parser")) else ()
     calls = []
     for inputs in runs:
         is_named = isinstance(inputs, Mapping)

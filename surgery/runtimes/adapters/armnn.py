@@ -33,4 +33,6 @@ class Adapter:
     def run(self, inputs: Any, call: Any) -> Any:
         results = ann.make_output_tensors(self._outputs)
         self._runtime.EnqueueWorkload(self._network, ann.make_input_tensors(self._inputs, inputs), results)
-        return [np.array(array) for array in ann.workload_tensors_to_ndarray(results)]
+        arrays = [np.array(array) for array in ann.workload_tensors_to_ndarray(results)]
+        shapes = [shape for _, shape in call.output_types] or [None] * len(arrays)
+        return [array.reshape(()) if shape == () else array for array, shape in zip(arrays, shapes)]  # it has no rank 0

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import os
 from typing import Any
 
 
@@ -18,12 +19,18 @@ class Adapter:
 
     def __init__(self, model: Any) -> None:
         module = importlib.import_module(self.modules()[1])
-        options = {"model_path": model.path} if model.path else {"model_content": model.read()}
+        may_map = model.path and os.name != "nt"  # Windows could not rename the file afterwards
+        options = {"model_path": model.path} if may_map else {"model_content": model.read()}
         if hasattr(module, "OpResolverType"):  # since 2.5
             resolver = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             options.update(experimental_op_resolver_type=resolver, num_threads=1)
         self._interpreter = module.Interpreter(**options)
         self._allocated = False
+
+    def prepare(self) -> None:
+        """Most kernels look at their operands only now. A size that is open is stored as 1, which may not work."""
+        if not any(-1 in port.get("shape_signature", ()) for port in self._interpreter.get_input_details()):
+            self._interpreter.allocate_tensors()
 
     def run(self, inputs: Any, call: Any) -> Any:
         interpreter = self._interpreter
