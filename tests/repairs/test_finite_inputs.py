@@ -48,7 +48,7 @@ SELECTS = {
     "root": lambda b, x: where_positive(b, x, b.op("tf.Sqrt", x), x),
     "quotient": lambda b, x: where_positive(b, x, b.op("tf.RealDiv", 1, x), 7),
     "xlogy": lambda b, x: b.op("tf.Xlogy", b.op("tf.Relu6", x), x),
-    **{form.__name__: form for form in (huber, nested, reshaped_log, branch)},
+    **{form.__name__: form for form in (huber, nested, reshaped_log)},
 }
 
 
@@ -56,6 +56,10 @@ SELECTS = {
 @pytest.mark.parametrize("form", SELECTS)
 def test_the_side_not_taken_does_not_spoil_a_select(form, target):
     assert_right(build_model([f32(*X.shape)], SELECTS[form]), target, [X])
+
+
+def test_the_branch_not_taken_does_not_spoil_an_if():
+    assert_right(build_model([f32(*X.shape)], branch), "armnn-parser", [X])
 
 
 def test_a_target_that_selects_gets_no_guard():
