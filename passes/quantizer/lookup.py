@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,7 +27,7 @@ CURVE = "quantizer.Curve"
 Function = Callable[[Array], Array]
 
 _MOST_PIECES, _MOST_POINTS = 32, 1024
-_POINTWISE = {"padding": "VALID", "stride_h": 1, "stride_w": 1}
+_POINTWISE: dict[str, Any] = {"padding": "VALID", "stride_h": 1, "stride_w": 1}
 
 
 @primitive(CURVE, "x", lambda node: node.inputs[0].type, elementwise=True, pure=False)
@@ -83,7 +83,7 @@ def _pieces(b: Builder, x: Value, points: Array, stored: Array, result: Type) ->
     rows = x.type.size and x.type.size // columns
     image = b.reshape(x, [1, rows or -1, columns, 1])
 
-    def convolve(data: Value, weights: Array, scales: Array, bias: Array, type: Type, **options: str) -> Value:
+    def convolve(data: Value, weights: Array, scales: Array, bias: Array, type: Type, **options: Any) -> Value:
         quant = Quant(tuple(np.float32(scales).tolist()), (0,) * len(scales))  # type: ignore[arg-type]
         taps = b.const(weights, Type("int8", None, quant))
         offsets = b.const(np.round(bias), Type(bias_type, None, bias_quant(data, taps)))

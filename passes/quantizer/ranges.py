@@ -32,10 +32,10 @@ EVERYTHING, NOTHING = Interval(), Interval(math.inf, -math.inf)
 
 
 class Demand(NamedTuple):
-    """The sorted extremes of `count` values that something reads. It cannot tell apart those beyond `useful`."""
+    """The sorted extremes of `total` values that something reads. It cannot tell apart those beyond `useful`."""
 
     extremes: Array
-    count: int
+    total: int
     useful: Interval
 
 
@@ -64,7 +64,7 @@ def best_interval(demands: Sequence[Demand], dtype: str) -> Interval:
     lows, low_costs = _ends(-values[::-1], -min((d.useful.low for d in demands), default=0))
     highs, high_costs = _ends(values, max((d.useful.high for d in demands), default=0))
     widths = np.add.outer(lows, highs) / 255 if dtype == "int8" else np.maximum.outer(lows, highs) / 32767
-    costs = np.add.outer(low_costs, high_costs) + sum(d.count for d in demands) * widths**2 / 12
+    costs = np.add.outer(low_costs, high_costs) + sum(d.total for d in demands) * widths**2 / 12
     below, above = np.unravel_index(costs.argmin(), costs.shape)
     return Interval(-float(lows[below]), float(highs[above]))
 

@@ -50,11 +50,11 @@ class Moments:
         self.count = 0
         self._sum: Array = np.zeros(())
         self._products: Array = np.zeros((), np.float32)
-        self._origin: Array | None = None
+        self._origin: Array = np.zeros(())
 
     def add(self, rows: Array) -> None:
         """`rows` has the shape [groups, count, depth]."""
-        if self._origin is None:
+        if not self.count:
             self._origin = rows.mean(1, keepdims=True)  # so that a large mean does not swamp the covariance
         rows = rows - self._origin
         self.count += rows.shape[1]

@@ -61,7 +61,7 @@ def _weights_of(node: Node, mode: str) -> Iterator[tuple[int, int]]:
         if layer and position == layer.weights:
             yield position, layer.channel_axes[0]
         elif mode == "float16" or (
-            value.const.ndim > 1 and (node.trait(Recurrent) or _TABLES.get(node.op) == position)
+            value.const.ndim > 1 and (node.trait(Recurrent) is not None or _TABLES.get(node.op) == position)
         ):
             yield position, 0
 
