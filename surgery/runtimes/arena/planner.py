@@ -82,7 +82,8 @@ def place(buffers: Sequence[Buffer]) -> int:
     """Give each buffer the lowest offset that is free for its whole life, largest first. Returns the bytes spanned."""
     placed: defaultdict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
     end = 0
-    for buffer in sorted(buffers[::-1], key=lambda buffer: (buffer.offset is None, -buffer.bytes)):
+    # Those with a prescribed offset come first. Of two of one size, the later does.
+    for buffer in sorted(buffers, key=lambda buffer: (buffer.offset is not None, buffer.bytes))[::-1]:
         first, last, offset = buffer.first, buffer.last, buffer.offset
         buckets = [placed[number] for number in range(first // _SPAN, last // _SPAN + 1)]
         if offset is None:

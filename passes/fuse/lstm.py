@@ -1,0 +1,180 @@
+"""Replaces whatever computes an LSTM by TFLite's fused op, which needs far less RAM but keeps its state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import networkx as nx
+import numpy as np
+
+from surgery.ext import (
+    Array,
+    Builder,
+    Context,
+    Decline,
+    Graph,
+    Model,
+    Node,
+    Phase,
+    Reason,
+    Recurrent,
+    Role,
+    Runs,
+    Type,
+    Value,
+    graph_pass,
+)
+
+from ..order import Loops
+from .lstm_steps import Finder, Lstm
+from .lstm_trace import Trace
+from .lstm_views import assembled, is_in_order
+
+_NAME, _FUSED = "fuse-lstm", "tfl.UNIDIRECTIONAL_SEQUENCE_LSTM"
+_WITH_TANH = ("tf.Tanh", "tf.LSTMBlockCell", "tf.BlockLSTM", "tf.BlockLSTMV2")
+_NOWHERE = -1
+_RESET = (
+    "the fused LSTM keeps its state from one run to the next. Reset it before each run: interpreter.Reset() in "
+    "TFLite Micro (ResetVariableTensors() in the libraries of 2022), reset_all_variables() in LiteRT"
+)
+
+
+@graph_pass(_NAME, Phase.LOOPS, runs=Runs.ON_REQUEST, priority=Loops.FUSED_LSTM, role=Role.ADDS_STATE)
+def fuse_lstm(model: Model, context: Context) -> None:
+    """Make one UNIDIRECTIONAL_SEQUENCE_LSTM of an LSTM's loop or steps. It must be reset before each run.
+
+    x -> while(FullyConnected, Split, Sigmoid, Tanh, Mul, Add) -> h   =>   x -> UNIDIRECTIONAL_SEQUENCE_LSTM -> h
+    """
+    if doubts := _fuse_all(model, context):
+        context.warn(Reason(doubts[0]).after(f"{_NAME} left a cell as it is: "))
+    elif _NAME not in context.changes:
+        context.warn(f"{_NAME} found no float LSTM of two steps or more, with sigmoid gates and tanh")
+
+
+@graph_pass(_NAME, Phase.LOOPS, priority=Loops.FUSED_LSTM, role=Role.ADDS_STATE)
+def fuse_lstm_to_quantize(model: Model, context: Context) -> None:
+    """The int8 kernel keeps its cell state in 16 bits, which separate int8 ops cannot."""
+    if context.options.quantize == "int8" and _NAME not in context.requested:
+        _fuse_all(model, context)
+
+
+def _fuse_all(model: Model, context: Context) -> list[str]:
+    """Returns why cells were left."""
+    graphs = [graph for graph in model.graphs if any(node.op in _WITH_TANH for node in graph.walk())]
+    if graphs and not context.target.has(_FUSED):
+        return [f"{context.target.name} has no UNIDIRECTIONAL_SEQUENCE_LSTM"]
+    if graphs and any(node.effect or ((cell := node.trait(Recurrent)) and cell.streams) for node in model.walk()):
+        return ["the model has other state, which resetting the fused op would clear too"]
+    return [doubt for graph in graphs for doubt in _Fusion(graph, context).run()]
+
+
+class _Fusion:
+    """Each number has a place: `owners` says which of `tensors` holds it, and `positions` where."""
+
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self._graph, self._context, self._trace = graph, context, Trace(graph)
+        self._tensors = list(self._trace.numbers)
+        self._owners = np.full(self._trace.count, _NOWHERE, np.int32)
+        self._positions = np.zeros(self._trace.count, np.int32)
+        for owner, numbers in reversed(list(enumerate(self._trace.numbers.values()))):  # the earliest tensor wins
+            self._place(numbers, owner)
+
+    def run(self) -> list[str]:
+        if not all(value.type.is_static for value in self._graph.inputs):
+            return [Reason.unsized("the fused op's state needs a fixed batch and a fixed number of steps")]
+        finder = Finder(self._trace, self._owners != _NOWHERE)
+        lstms, doubts = finder.find(), finder.doubts
+        while lstms:
+            replaced, needs = self._plan(lstms)
+            faults = {lstm: fault for lstm in lstms if (fault := self._fault(lstm, needs))}
+            if not faults:
+                try:
+                    self._rewrite([item for item in nx.topological_sort(needs) if item in lstms][::-1], replaced)
+                except Decline as refusal:
+                    doubts.append(refusal.reason)
+                break
+            doubts += faults.values()
+            lstms = [lstm for lstm in lstms if lstm not in faults]
+        return doubts
+
+    def _place(self, numbers: Array, owner: int) -> None:
+        self._owners[numbers] = owner
+        self._positions[numbers] = np.arange(numbers.size).reshape(numbers.shape)
+
+    def _plan(self, lstms: Sequence[Lstm]) -> tuple[list[Value], nx.DiGraph]:
+        """The last tensors that hold only outputs of `lstms`, and what each node and LSTM needs if they are fused."""
+        made_by = np.full(self._trace.count, _NOWHERE, np.int32)
+        for index, lstm in enumerate(lstms):
+            made_by[np.stack(lstm.outputs)] = index
+        replaced: dict[Value, None] = {}
+
+        def makers(value: Value) -> list[Node | Lstm]:
+            numbers = self._trace.numbers.get(value)
+            if numbers is None or not numbers.size or (made_by[numbers] == _NOWHERE).any():
+                return [value.node]
+            replaced[value] = None
+            return [lstms[index] for index in np.unique(made_by[numbers])]
+
+        def needed_by(item: Node | Lstm) -> list[Node | Lstm | None]:
+            if isinstance(item, Node):
+                return [*(maker for value in item.inputs for maker in makers(value)), *item.after]
+            numbers = np.stack(item.inputs)
+            fused, owners = made_by[numbers], np.unique(self._owners[numbers[made_by[numbers] == _NOWHERE]])
+            held = [None if owner == _NOWHERE else self._tensors[owner].node for owner in owners]
+            return [*(lstms[index] for index in np.unique(fused[fused != _NOWHERE])), *held]
+
+        needs = nx.DiGraph()
+        pending: list[Node | Lstm] = [maker for value in self._graph.outputs for maker in makers(value)]
+        needs.add_nodes_from(pending)
+        while pending:
+            item = pending.pop()
+            for other in needed_by(item):
+                pending += [other] if other is not None and other not in needs else []
+                needs.add_edge(item, other or item)  # an input that no tensor holds counts as a cycle
+        return list(replaced), needs
+
+    @staticmethod
+    def _fault(lstm: Lstm, needs: nx.DiGraph) -> str | None:
+        if lstm in needs and any(lstm in nx.descendants(needs, other) | {other} for other in needs[lstm]):
+            return "its input is computed along with its steps, and the fused op takes the whole sequence at once"
+        if any(node in needs for node in lstm.nodes):
+            return "more than its outputs is used, such as its last cell state, which the fused op does not give"
+        return None
+
+    def _rewrite(self, lstms: Sequence[Lstm], replaced: Sequence[Value]) -> None:
+        b = Builder()
+        for lstm in lstms:
+            self._build(b, lstm)
+        results = [self._assembled(b, self._trace.numbers[value]) for value in replaced]
+        origin = replaced[0].node if replaced else None
+        for position, node in enumerate(b.nodes if origin else ()):
+            assert origin is not None
+            node.name, node.source = f"{origin.name}/{node.op.rpartition('.')[2]}_{position}", origin.source
+        b.add_to(self._graph)
+        for old, new in zip(replaced, results):
+            self._graph.replace_uses(old, new)
+        built, removed = set(b.nodes), self._graph.prune()
+        self._context.record([node for node in removed if node not in built], [node for node in b.nodes if node.graph])
+        self._context.warn(_RESET)
+        if any(inner.is_hybrid for node in removed for inner in (node, *(n for g in node.graphs for n in g.walk()))):
+            self._context.inexact("the LSTM's hybrid layers now compute in float, so rounding differs")
+
+    def _assembled(self, b: Builder, numbers: Array) -> Value:
+        return assembled(b, self._tensors, self._owners[numbers], self._positions[numbers])
+
+    def _build(self, b: Builder, lstm: Lstm) -> None:
+        """Time comes first only where the input already has it so."""
+        by_time = np.stack(lstm.inputs)
+        time_major = by_time.shape[1] > 1 and is_in_order(self._positions[by_time], by_time.size)
+        inputs, outputs = (np.stack(steps, int(not time_major)) for steps in (lstm.inputs, lstm.outputs))
+        weights = lstm.weights
+        matrices, biases = (
+            [np.array(gate) for gate in gates] for gates in ([*weights.input, *weights.recurrent], weights.bias)
+        )
+        states = [b.emit("tfl.VARIABLE_TENSOR", types=[Type("float32", lstm.outputs[0].shape)])[0] for _ in range(2)]
+        operands = [self._assembled(b, inputs), *matrices, *[None] * 3, *biases, None, None, *states, *[None] * 4]
+        fused = b.op(_FUSED, *operands, fused_activation_function="TANH", cell_clip=weights.clip, time_major=time_major)
+        if objection := self._context.target.objection(fused.node):
+            raise Decline(objection)
+        self._place(outputs, len(self._tensors))
+        self._tensors.append(fused)
