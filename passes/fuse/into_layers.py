@@ -22,6 +22,7 @@ from surgery.ext import (
 from ..decompose.forms import ACTIVATION
 from ..decompose.probing import accepts, rebuilt, with_operand
 from ..decompose.windows import windows_of
+from ..memory.copies import RESHAPES
 from ..order import Finish, Fuse, Tier
 
 _CONVOLUTIONS = (*ops_with(Convolution, "tfl"), "tf.Conv2D", "tf.DepthwiseConv2dNative")
@@ -32,8 +33,8 @@ _FUNCTIONS = {
 
 
 def _linear_source(value: Value, user: Node) -> tuple[Node, Node | None] | None:
-    """The float builtin without an activation that only `user` reads, and the RESHAPE between them if there is one."""
-    reshape = value.node if value.node.op == "tfl.RESHAPE" else None
+    """The float builtin without an activation that only `user` reads, and the reshape between them if there is one."""
+    reshape = value.node if value.node.op in RESHAPES else None
     source = (reshape.inputs[0] if reshape else value).node
     if not source.trait(FusesActivation) or value.dtype != "float32" or source[ACTIVATION] != "NONE":
         return None

@@ -1,0 +1,1 @@
+"""Passes that make a model fit a budget of RAM or flash."""
