@@ -83,6 +83,17 @@ def compute_on_matrix(node: Node, b: RuleBuilder) -> Value | None:
     return reshape(b, b.op(node.op, *map(flat, node.inputs)), shape)
 
 
+@rule("as-matrix-or-image", "tf.*", priority=Tier.PREPARATION)
+def apply_to_row(node: Node, b: RuleBuilder) -> Value | None:
+    """Reshape an op's data to a matrix or an image, for an importer that knows no other."""
+    if not (node.spec and node.spec.elementwise and node.output.rank == 1 and b.target.has(node.op)):
+        return None
+    x, *others = node.inputs
+    if any(other.rank for other in others) or not _is_refused(node, b):
+        return None
+    return reshape(b, b.op(node.op, reshape(b, x, (1, *shape_of(x))), *others, **node.attrs), shape_of(x))
+
+
 @rule("as-matrix-or-image", *_ARITHMETIC, priority=Tier.PREPARATION - 1)
 def broadcast_over_image(node: Node, b: RuleBuilder) -> Value | None:
     """Reshape an op's data to a matrix or an image, for an importer that knows no other."""
@@ -133,6 +144,7 @@ def mark_layouts(model: Model, context: Context) -> None:
         return
     for graph in model.graphs:
         if Quirk.CHANNELS_FIRST_PORTS in context.target.quirks:
+            _refuse_scalars_in_images(graph)
             _give_outputs_layers(graph, context)
         for node in graph.ordered():
             if _is_refused_at_last(node, context) and opencv.is_inner_output(node):
@@ -145,6 +157,14 @@ def mark_layouts(model: Model, context: Context) -> None:
 
 def _is_refused_at_last(node: Node, context: Context) -> bool:
     return bool(context.target.objection(node, final=True)) and not context.target.objection(node)
+
+
+def _refuse_scalars_in_images(graph: Graph) -> None:
+    """OpenCV takes an input for an image if it leads to one. A Transpose stops that, but a scalar cannot have one."""
+    before_images = graph.ancestors(node for node in graph.nodes if node.outputs and node.output.rank == 4)
+    for value in graph.inputs:
+        if value.rank == 0 and value.node in before_images:
+            raise Decline(f"OpenCV would take the scalar '{value.label}' for an image; give it --shape {value.label}=1")
 
 
 def _give_outputs_layers(graph: Graph, context: Context) -> None:
@@ -160,7 +180,10 @@ def _give_outputs_layers(graph: Graph, context: Context) -> None:
 def _tap(graph: Graph, position: int, context: Context) -> None:
     """Make an output of a copy that nothing else reads, and that no other copy can be merged with."""
     b, value = RuleBuilder(context), graph.outputs[position]
-    copy = b.op("tf.LeakyRelu", _as_image(b, value) if opencv.is_unmarked_image(value) else value, alpha=1.0)
+    if value.rank == 1:
+        copy = b.op("tf.Transpose", value, [0])
+    else:
+        copy = b.op("tf.LeakyRelu", _as_image(b, value) if opencv.is_unmarked_image(value) else value, alpha=1.0)
     for node in b.nodes:
         node.name = f"{value.node.name}/{node.op.removeprefix('tf.')}"
     b.add_to(graph)

@@ -35,6 +35,11 @@ def opencv_broadcast(node: Node) -> bool:
     return not (scales_channels and node.op == "tf.Mul")
 
 
+@check("lays a vector out as a row or as a column, and fails if its operand and its result differ in that")
+def opencv_function(node: Node) -> bool:
+    return node.output.rank == 1
+
+
 @check("reduces only the height and width of an image")
 def opencv_reduction(node: Node) -> bool:
     return node.inputs[1].ints() != [1, 2]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import assert_close, run_in
+from support import assert_close, require, run_in
 from tflite_dialect.making import inputs_for
 
 import surgery
@@ -25,6 +25,20 @@ from .mending import assert_mended, runtime_of
 def test_each_output_can_be_asked_for(shape, body):
     model = build_model([f32(*shape)], body)
     assert_mended(model, "opencv", inputs_for(model))
+
+
+def test_functions_of_vectors_run():
+    model = build_model([f32(6)], lambda b, x: b.op("tf.LogSoftmax", x))
+    assert_mended(model, "opencv", inputs_for(model))
+
+
+def test_a_scalar_that_scales_an_image_must_be_given_a_shape():
+    model = build_model({"x": f32(1, 2, 3, 4), "gain": f32()}, lambda b, x, gain: b.op("tf.Mul", x, gain))
+    with pytest.raises(surgery.Refusal, match="--shape gain=1"):
+        surgery.fix(model, target="opencv")
+    assert surgery.fix(
+        model, target="opencv", shapes={"gain": [1]}, runtime_python=require("opencv")
+    ).verdict.target_ran
 
 
 def test_a_constant_output_is_refused():
