@@ -21,6 +21,7 @@ from surgery.ext import (
     Node,
     Phase,
     Reason,
+    Role,
     RuleBuilder,
     Value,
     rule,
@@ -38,7 +39,7 @@ _SMALL_NODES = 24
 _UNBOUNDED_STEPS = 256
 
 
-@rule("unroll", "while", quantized=True, phase=Phase.LOOPS, priority=Loops.UNROLLING)
+@rule("unroll", "while", quantized=True, phase=Phase.LOOPS, priority=Loops.UNROLLING, role=Role.TRADES_MEMORY)
 def unroll_early(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Spell a loop out with shared weights, where the target has no loops or the loop is very short."""
     if b.target.has("while") and "unroll" not in b.context.requested:

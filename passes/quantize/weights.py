@@ -16,6 +16,7 @@ from surgery.ext import (
     Quant,
     Quirk,
     Recurrent,
+    Role,
     RuleBuilder,
     Type,
     Value,
@@ -149,7 +150,7 @@ def in_float_kernel(b: RuleBuilder, node: Node, operands: Sequence[Value]) -> li
     return results if b.keeps_packed or _takes_its_types(b, results[0].node) else None
 
 
-@rule("dequantize-at-run-time", *_WEIGHTED, quantized=True, priority=Tier.PACKED_WEIGHTS)
+@rule("dequantize-at-run-time", *_WEIGHTED, quantized=True, priority=Tier.PACKED_WEIGHTS, role=Role.TRADES_MEMORY)
 def dequantize_at_run_time(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Keep hybrid weights 8-bit in the file, behind a DEQUANTIZE, and compute in float."""
     if not node.is_hybrid or not _is_needed("dequantize-at-run-time", node, b):

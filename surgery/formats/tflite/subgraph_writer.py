@@ -167,8 +167,13 @@ class SubgraphWriter:
             else:
                 table["intermediates"] = [self._new(type) for type in types]
         if self._pristine:
-            self._pristine = stored is not None and is_as_read(node) and self._is_wired(table, stored.table)
+            self._pristine = stored is not None and is_as_read(node) and self._is_in_place(table)
         self._operators.append(table)
+
+    def _is_in_place(self, table: Table) -> bool:
+        """Whether the next operator is wired as the one that the file had at that position."""
+        operators = self._stored.table.get("operators", ()) if self._stored else ()
+        return len(self._operators) < len(operators) and self._is_wired(table, operators[len(self._operators)])
 
     def _emit(self, code: Code, inputs: Sequence[int], outputs: Sequence[int], options: object = None) -> None:
         """Add an operator that no node stands for."""
