@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from surgery.ext import Node, RuleBuilder, Term, Value, is_channels_first, product, rule
+from surgery.ext import Array, Node, RuleBuilder, Term, Value, is_channels_first, product, rule
 
 from ..order import Tier
 from .convolution_forms import dilations, in_batches, without_dilation, without_groups
@@ -84,6 +85,11 @@ def convolution_to_matmul(node: Node, b: RuleBuilder) -> Value | None:
 @rule("transposed-to-convolution", "tf.Conv2DBackpropInput", priority=Tier.THIRD_CHOICE)
 def transposed_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
     """Run a transposed convolution as a plain one that computes each phase of the stride in channels of its own."""
+    return in_phases(node, b, lambda x, kernel: b.op("tf.Conv2D", x, kernel, **_PLAIN))
+
+
+def in_phases(node: Node, b: RuleBuilder, convolve: Callable[[Value, Array], Value]) -> Value | None:
+    """`convolve(x, kernel)` builds the plain convolution, with no padding and strides of 1."""
     _, kernel, x = node.inputs
     weights = kernel.constant()
     *window, channels, depth = weights.shape
@@ -105,7 +111,7 @@ def transposed_to_convolution(node: Node, b: RuleBuilder) -> Value | None:
         skipped, offset = min(skipped, span - 1), offset + max(skipped - span + 1, 0) * stride
         margins[axis] = span - 1 - skipped, max(-(-(offset + length) // stride) + skipped - size_of(x, axis), 0)
         kept[axis] = range(offset, offset + length)
-    blocks = b.op("tf.Conv2D", pad(b, x, margins), plain, **_PLAIN)
+    blocks = convolve(pad(b, x, margins), plain)
     batch, height, width = shape_of(blocks)[0], size_of(blocks, 1), size_of(blocks, 2)
     if down == across > 1:
         result = b.op("tf.DepthToSpace", blocks, block_size=down)
