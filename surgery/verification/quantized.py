@@ -17,7 +17,7 @@ from ..errors import LimitError, ModelError, SurgeryError, VerificationError
 from ..ir import Array, Type
 from ..rewrite import Context
 from ..runtimes import EvaluationError, RuntimeFailure, RuntimeUnavailable, Workers
-from ..runtimes.choice import open_workers
+from ..runtimes.choice import how_to_run, open_workers
 from .calibration import FEW_SAMPLES, divide, is_stream, samples_for
 from .comparison import compare
 from .loss import DEFAULT_LIMIT, Loss, OutputLoss, QuantizedVerdict, output_loss
@@ -81,6 +81,8 @@ class _Verification:
             return replace(agreement, runtimes=titles)
         loss = self._loss(wanted, got)
         summary = f"{agreement}; the loss is at most {loss.worst.error:.2%}"
+        if (runtime := self._after.subject.runtime) and not runner.is_target:
+            summary += f". {how_to_run(runtime, self._workers, rules_checked=True)}"
         verdict = QuantizedVerdict(
             repair.status,
             summary if repair.status == "verified" else f"before quantization, {repair.reason}; {summary}",
