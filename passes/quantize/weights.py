@@ -75,7 +75,7 @@ def dense_to_conv(node: Node, b: RuleBuilder) -> Value | None:
     if not _takes_its_types(b, result.node):
         return None
     b.note("inexact", "FULLY_CONNECTED now runs in the quantized kernel of CONV_2D, which may round differently")
-    if node.is_hybrid:
+    if node.is_hybrid and not b.has(node.op):
         b.note("warning", "hybrid FULLY_CONNECTED became CONV_2D, which can be many times slower on a CPU")
     if node["keep_num_dims"] and x.rank != 2:
         return b.from_rows(result, x, units)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from surgery.ext import Blocker, Context, Model, Node, Phase, Refusal, Runs, graph_pass
+from surgery.ext import Blocker, Context, Model, Node, Phase, Refusal, graph_pass
 
 from ..order import Structure
 from .vocabulary import tf_ops
@@ -15,7 +15,7 @@ _TABLES = tf_ops(
 _FILLING = ("tf.InitializeTable", "tf.LookupTableImport")
 
 
-@graph_pass("freeze", Phase.STRUCTURE, runs=Runs.CLEANUP, priority=Structure.SHAPE_CHECK)
+@graph_pass("drop-unused", Phase.STRUCTURE, priority=Structure.SHAPE_CHECK)
 def refuse_empty_tables(model: Model, context: Context) -> None:
     """A table is filled by an initializer or from a checkpoint, and the written graph would have neither."""
     tables = [node for node in model.walk() if node.op in _TABLES] if model.dialect == "tf" else []

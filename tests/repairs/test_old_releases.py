@@ -9,7 +9,7 @@ from tflite_dialect.making import State, builtin, inputs_for, lstm_weights, quan
 
 import surgery
 from surgery import formats
-from surgery.testing import f32, i8, i16, i32, one_op, op_counts, u8, weights
+from surgery.testing import boolean, f32, i8, i16, i32, one_op, op_counts, u8, weights
 
 from .mending import HERE, assert_mended, blocked_ops, repaired, run_repaired, runtime_of
 
@@ -26,6 +26,21 @@ def test_a_quantized_sum_saturates(target, type, zero_point, factor):
     assert blocked_ops(model, target) == {"SUM"}
     difference = run_repaired(model, target, inputs)[0].astype(int) - run_in("litert", model, inputs)[0]
     assert np.abs(difference).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        builtin("NEG", i8(40, scale=0.03, zero_point=-20), types=[i8(40, scale=0.05, zero_point=9)]),
+        builtin("PRELU", i16(5, 8, scale=1e-4), i16(8, scale=1e-5), types=[i16(5, 8, scale=1e-4)]),
+        builtin("LESS", i16(40, scale=1e-4), i16(40, scale=1e-3), types=[boolean(40)]),
+    ],
+)
+def test_kernels_that_ignore_scales_are_not_used(model):
+    inputs = inputs_for(model)
+    assert blocked_ops(model, "tflite")
+    difference = run_repaired(model, "tflite", inputs)[0].astype(int) - evaluate(model, inputs)[0]
+    assert np.abs(difference).max() <= (model.graph.outputs[0].dtype != "bool")
 
 
 def in_blocks(values, scales, dtype):

@@ -119,6 +119,11 @@ def one_input_scale(node: Node) -> bool:
     return len({value.type.quant for value in node.inputs}) > 1
 
 
+@check("compares the stored values of int16 operands, whatever their scales")
+def one_scale_if_int16(node: Node) -> object:
+    return node.inputs[0].dtype == "int16" and one_input_scale(node)
+
+
 @check("needs operands of one type")
 def one_type(node: Node) -> bool:
     return len({value.dtype for value in node.inputs}) > 1
