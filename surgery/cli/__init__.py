@@ -12,6 +12,7 @@ from ..ir.collector import collector_paused
 def main(argv: Sequence[str] | None = None) -> int:
     # Waiting BLAS threads spin, which doubles the cost of verification; the real runtime uses another core meanwhile.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for ONNX Runtime, if this process imports it
     with collector_paused():
         from .dispatch import run
 

@@ -123,6 +123,12 @@ def _with_file_blockers(model: Model, job: Context, blockers: list[Blocker]) -> 
     if Quirk.IGNORES_OUTSIDE_WEIGHTS in target.quirks and getattr(model.origin, "has_outside_buffers", False):
         reason = f"its weights are stored after the flatbuffer, where {target.name} does not look; it gives no error"
         return [Blocker(_FILE_FORMAT, (), reason, job.named(Role.TIDIES)[0]), *blockers]
+    if Quirk.TRUSTS_STORED_SHAPES in target.quirks:
+        from ..formats.tflite.default_sizes import stale_shapes
+
+        if stale := tuple(node.name for node in stale_shapes(model)):
+            reason = f"the stored shapes do not follow from the inputs', and {target.name} trusts them with no error"
+            return [Blocker(_FILE_FORMAT, stale, reason, job.named(Role.TIDIES)[0]), *blockers]
     return blockers
 
 

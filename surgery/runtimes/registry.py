@@ -26,6 +26,7 @@ class Quirk(StrEnum):
     REQUANTIZES_WEIGHTS = auto()
     SCARCE_RAM = auto()
     SHADERS = auto()
+    TRUSTS_STORED_SHAPES = auto()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -88,7 +89,13 @@ _BUILT_IN = (
         format="tflite",
         adapter="surgery.runtimes.adapters.micro:Adapter",
         package="tflite_micro",
-        quirks=[Quirk.BYTEWISE_RESHAPE, Quirk.IGNORES_OUTSIDE_WEIGHTS, Quirk.MANUAL_VARIABLES, Quirk.SCARCE_RAM],
+        quirks=[
+            Quirk.BYTEWISE_RESHAPE,
+            Quirk.IGNORES_OUTSIDE_WEIGHTS,
+            Quirk.MANUAL_VARIABLES,
+            Quirk.SCARCE_RAM,
+            Quirk.TRUSTS_STORED_SHAPES,
+        ],
         fixed_sizes=True,
     ),
     Runtime(
@@ -152,7 +159,7 @@ _BUILT_IN = (
         format="tflite",
         adapter="surgery.runtimes.adapters.armnn:Adapter",
         package="pyarmnn",
-        quirks=[Quirk.OVERWRITES_VIEWS],
+        quirks=[Quirk.OVERWRITES_VIEWS, Quirk.TRUSTS_STORED_SHAPES],
         release="20.08",
         fixed_sizes=True,
     ),

@@ -7,12 +7,13 @@ import sys
 import numpy as np
 import pytest
 from support import require
+from support.fixtures import ROOT
 from workbench.commands import surgery_command
 
 import surgery
 from surgery.errors import UsageError
 from surgery.runtimes import RUNTIMES, child, registry
-from surgery.runtimes.registry import Runtime
+from surgery.runtimes.registry import Quirk, Runtime
 from surgery.targets import load_target
 from surgery.testing import build_model, f32, weights
 
@@ -140,3 +141,8 @@ def test_an_array_travels_without_naming_numpy(array):
     (arrived,) = child.receive(io.BytesIO(pipe.getvalue()))
     np.testing.assert_array_equal(arrived, array, strict=True)
     assert arrived.flags.c_contiguous and arrived.flags.writeable
+
+
+def test_the_manual_explains_every_quirk_and_names_every_runtime():
+    page = (ROOT / "docs" / "targets.md").read_text()
+    assert [name for name in (*Quirk, *RUNTIMES) if f"`{name}`" not in page] == []
