@@ -22,6 +22,9 @@ from ..runtimes.choice import open_workers
 from ..runtimes.registry import Quirk
 from ..targets import Target
 from .blockers import display_op, unrepaired_blockers
+from .budgets import assess
+from .compiling import compiler_blockers
+from .memory import Memory
 from .plan import untargeted
 
 # Passes that change only how an op is spelt. They convert a file; another pass gets the credit for a repair.
@@ -41,6 +44,7 @@ class Findings:
     blockers: list[Blocker] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     tried_in: str | None = None
+    memory: Memory | None = None
 
     @property
     def is_repairable(self) -> bool:
@@ -54,6 +58,7 @@ class Findings:
             "repairable": self.is_repairable,
             "notes": [note._asdict() for note in self.notes],
             "tried_in": self.tried_in,
+            **(self.memory.as_dict() if self.memory else {}),
         }
 
 
@@ -82,6 +87,8 @@ def _find(plan: Context, file: Path | None, workers: Workers) -> Findings:
     blockers = _with_file_blockers(model, job, blockers)
     if failures:
         blockers += unrepaired_blockers(job, failures)
+    if not (failures or stopped):
+        blockers += compiler_blockers(job, job.model if blockers else model)
     if unsized:  # one cause, said once
         blockers = [blocker for blocker in blockers if Reason(blocker.reason).flag != "--shape"]
     blockers += [*unsized, *stopped]
@@ -93,7 +100,8 @@ def _find(plan: Context, file: Path | None, workers: Workers) -> Findings:
         blockers = [blocker] if blocker else []
     notes = [note for note in job.notes if blockers or note.kind == "assumed" or Reason(note.text).flag]
     notes += [Note("warning", warning)] if warning else []
-    return Findings(target.name, blockers, notes, tried_in)
+    fit = assess(plan, None if unsized or stopped or failures else job, needs_repair=bool(blockers))
+    return Findings(target.name, [*blockers, *fit.blockers], [*notes, *fit.notes], tried_in, fit.memory)
 
 
 def _hazards(standing: Context) -> list[Blocker]:

@@ -52,6 +52,7 @@ class Runtime(Extension):
     release: str = ""  # by default, any
     stand_in: str = ""
     advice: str = ""  # by default, to use --runtime-python
+    compiler: str = ""  # the runtime whose adapter says what of a file this accelerator takes
     needs_device: bool = False  # so it may be installed and yet fail to start
     fixed_sizes: bool = False  # it runs a file only at the sizes that are stored in it
     has_signatures: bool = False  # it can run a file's other entry points
@@ -176,6 +177,20 @@ _BUILT_IN = (
         format="tflite",
         quirks=[Quirk.OVERWRITES_VIEWS],
         advice="use benchmark_model --use_nnapi=true on the device",
+    ),
+    Runtime(
+        name="vela", title="Vela", format="tflite", adapter="surgery.runtimes.adapters.vela:Adapter", package="ethosu"
+    ),
+    *(
+        Runtime(
+            name=f"ethos-{npu}",  # a target adds the number of MACs, as Vela does: ethos-u55-128
+            title=f"Ethos-{npu.upper()}",
+            format="tflite",
+            quirks=[Quirk.OVERWRITES_VIEWS, Quirk.SCARCE_RAM],
+            compiler="vela",
+            advice="compile it with Vela and flash it",
+        )
+        for npu in ("u55", "u65", "u85")
     ),
 )
 
