@@ -144,7 +144,7 @@ class _Fusion:
     def _rewrite(self, lstms: Sequence[Lstm], replaced: Sequence[Value]) -> None:
         b = Builder()
         for lstm in lstms:
-            self._build(b, lstm)
+            self._build(b, lstm, self._copies(lstm, replaced, True) < self._copies(lstm, replaced, False))
         results = [self._assembled(b, self._trace.numbers[value]) for value in replaced]
         origin = replaced[0].node if replaced else None
         for position, node in enumerate(b.nodes if origin else ()):
@@ -157,16 +157,21 @@ class _Fusion:
         self._context.record([node for node in removed if node not in built], [node for node in b.nodes if node.graph])
         self._context.warn(_RESET)
         if any(inner.is_hybrid for node in removed for inner in (node, *(n for g in node.graphs for n in g.walk()))):
-            self._context.inexact("the LSTM's hybrid layers now compute in float, so rounding differs")
+            self._context.inexact("the LSTM's hybrid layers now store their weights and compute in float32")
 
     def _assembled(self, b: Builder, numbers: Array) -> Value:
         return assembled(b, self._tensors, self._owners[numbers], self._positions[numbers])
 
-    def _build(self, b: Builder, lstm: Lstm) -> None:
-        """Time comes first only where the input already has it so."""
-        by_time = np.stack(lstm.inputs)
-        time_major = by_time.shape[1] > 1 and is_in_order(self._positions[by_time], by_time.size)
-        inputs, outputs = (np.stack(steps, int(not time_major)) for steps in (lstm.inputs, lstm.outputs))
+    def _copies(self, lstm: Lstm, replaced: Sequence[Value], time_major: bool) -> int:
+        """How many floats must be reshaped or transposed around the op, if its axes are in this order."""
+        inputs, outputs = lstm.sequences(time_major)
+        holder = self._tensors[self._owners[inputs.flat[0]]]
+        is_given = holder.shape == inputs.shape and is_in_order(self._positions[inputs], inputs.size)
+        is_wanted = any(np.array_equal(self._trace.numbers[value], outputs) for value in replaced)
+        return inputs.size * (not is_given) + outputs.size * (not is_wanted)
+
+    def _build(self, b: Builder, lstm: Lstm, time_major: bool) -> None:
+        inputs, outputs = lstm.sequences(time_major)
         weights = lstm.weights
         matrices, biases = (
             [np.array(gate) for gate in gates] for gates in ([*weights.input, *weights.recurrent], weights.bias)

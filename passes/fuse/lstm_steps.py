@@ -57,6 +57,10 @@ class Lstm:
     outputs: list[Array] = field(default_factory=list)
     nodes: set[Node | None] = field(default_factory=set)
 
+    def sequences(self, time_major: bool) -> tuple[Array, Array]:
+        """The numbers of the fused op's input and of its result."""
+        return np.stack(self.inputs, int(not time_major)), np.stack(self.outputs, int(not time_major))
+
 
 class Finder:
     """`is_held` says of each number whether a top-level tensor has it. `doubts` are why some cell is no LSTM."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple, TypeVar
 
@@ -128,7 +129,7 @@ def _refusal(context: Context, budgets: Sequence[_Budget], misses: Sequence[_Mis
         is_arena = budget.role is Role.SAVES_RAM
         detail = _peak(footprint.arena) if is_arena and footprint.arena else _weights(model)
         reason = f"the smallest {budget.subject} reached{condition} is {budget.used_by(footprint):,} bytes. {detail}"
-        blockers.append(Blocker(f"({budget.subject})", (str(budget),), reason, advice=_advice(context, model)))
+        blockers.append(Blocker(budget.subject, (str(budget),), reason, advice=_advice(context, model)))
     limits = " and ".join(map(str, budgets if condition else unmet))
     return Refusal(f"No repair of {context.model.name} for {context.target.name} fits {limits}.", blockers)
 
@@ -138,9 +139,7 @@ def _listed(items: Sequence[str]) -> str:
 
 
 def _peak(arena: Arena) -> str:
-    held = [
-        f"{' '.join(filter(None, [repr(h.name) if h.name else h.origin, h.type]))} ({h.bytes:,})" for h in arena.peak
-    ]
+    held = [f"{held.origin} {held.type}".strip() + f" ({held.bytes:,})" for held in arena.peak]
     rest = f"Bookkeeping and state for {arena.operators:,} operators take {arena.size - arena.buffers:,}."
     return f"The peak is while {arena.peak_op} runs, with {_listed(held)} alive. {rest}"
 
@@ -190,14 +189,12 @@ def assess(plan: Context, job: Context | None, needs_repair: bool) -> Assessment
     try:
         fitted, _ = _search(plan.afresh(plan.model.copy()), _repair)
     except Refusal as refusal:
-        return Assessment(Memory(before, plain), refusal.blockers, log.notes)
+        return Assessment(Memory(before, plain), [replace(each, nodes=()) for each in refusal.blockers], log.notes)
     # The gravest pass gets the credit.
     chosen = fitted.named(Role.ADDS_STATE, Role.TRADES_MEMORY, *(budget.role for budget in exceeded))
     repair = next((name for name in chosen if name in fitted.changes), fitted.named(Role.TIDIES)[0])
     blockers = [
-        Blocker(
-            f"({budget.subject})", (), f"it takes {budget.used_by(present):,} bytes, which is over {budget}", repair
-        )
+        Blocker(budget.subject, (), f"it takes {budget.used_by(present):,} bytes, which is over {budget}", repair)
         for budget in exceeded
     ]
     notes = [note for note in fitted.notes if note not in job.notes]
