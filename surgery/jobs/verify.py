@@ -13,6 +13,7 @@ from ..limits import Limits
 from ..rewrite import Bindings, Context, pipeline
 from ..rewrite.context import Options
 from ..runtimes.choice import how_to_run, open_workers
+from ..runtimes.registry import Quirk
 from ..targets import Target
 from ..verification import Subject, Verdict, compare
 from ..verification.tryout import try_out
@@ -72,6 +73,8 @@ def compare_files(
     is_whole = bindings == Bindings()
     outputs = bindings.outputs or same_outputs(before, after.graph.output_names)
     job = bind_as_it_is(before, replace(bindings, outputs=outputs), limits)
+    if target and Quirk.CHANNELS_FIRST_PORTS in target.quirks:  # `fix` gives an ONNX model other ports for it
+        pipeline.bind(job.afresh(before, target=target, bindings=Bindings()))
     if before.dialect == "tf":
         pipeline.freeze(replace(job, model=before.copy()))
     bind_as_it_is(after, Bindings(outputs=same_outputs(after, before.graph.output_names)), limits)
@@ -80,7 +83,7 @@ def compare_files(
     if shared:
         bind_as_it_is(after, Bindings(values=shared), limits)
     first, second = (
-        Subject(before, files[0] if is_whole else None),
+        Subject(before, files[0] if is_whole and before.path else None),
         Subject(after, None if shared else files[1], target.runtime if target else ""),
     )
     verdict = compare_for_target(first, second, options, rules_checked=False, pinned=job.pinned, limits=limits)

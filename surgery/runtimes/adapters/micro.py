@@ -1,6 +1,7 @@
 """TensorFlow Lite Micro, with its reference kernels."""
 
 import importlib
+import itertools
 import re
 import sys
 from typing import Any
@@ -58,7 +59,16 @@ class Adapter:
 
     @classmethod
     def try_arena(cls, model: Any, size: int) -> None:
-        _invoke(Interpreter.from_bytes(model.read(), arena_size=size))
+        interpreter = Interpreter.from_bytes(model.read(), arena_size=size)
+        for position in itertools.count():
+            try:
+                port = interpreter.get_input_details(position)
+            except (IndexError, RuntimeError, ValueError):  # it has no way to ask how many there are
+                break
+            # What the arena happens to hold may be no valid divisor, or operand of a root.
+            value = 127 if port["dtype"] == np.int8 else 1
+            interpreter.set_input(np.full(port["shape"], value, port["dtype"]), position)
+        _invoke(interpreter)
 
 
 def _invoke(interpreter: Any) -> None:
