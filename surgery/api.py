@@ -130,9 +130,8 @@ def check(
         loaded = load(model, checkpoint=checkpoint, limits=limits)
         bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
         options = Options(ram=ram, flash=flash, chip=chip, runtime_python=_text(runtime_python))
-        return find_blockers(
-            loaded, chosen or plan.default_target(plan.usual_format(loaded)), bindings, limits, options
-        )
+        chosen = chosen or plan.default_target(plan.usual_format(loaded))
+        return find_blockers(loaded, chosen, bindings, limits, options, _plain_file(model, loaded))
 
 
 def verify(

@@ -9,11 +9,11 @@ from typing import Any
 
 from .. import api
 from ..errors import Blocker
-from ..ir import Model
 from ..jobs.check import Findings
 from ..jobs.plan import usual_format
 from ..targets import load_target, target_names
 from . import arguments
+from .memory import say_memory
 from .terminal import plural, progress, say, say_json, say_notes, some_of, styled, table
 
 SUMMARY = "list everything that a runtime would refuse, and what repairs it"
@@ -36,12 +36,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     flags = arguments.model_flags(args) | arguments.device_flags(args)
     target = load_target(args.target) if args.target is not None else None
-    with progress(2) as begin:
-        begin("reading")
-        model = api.load(args.model, checkpoint=flags.pop("checkpoint"), limits=flags["limits"])
+    with progress(1) as begin:
         begin("checking")
-        findings = api.check(model, target, **flags)
-    others = [] if target else _survey(model, findings, flags)
+        findings = api.check(args.model, target, **flags)
+    others = [] if target else _survey(args.model, findings, flags | {"runtime_python": None})
     if args.json:
         say_json({**findings.as_dict(), **({"targets": [other.as_dict() for other in others]} if others else {})})
     elif others:
@@ -51,7 +49,8 @@ def run(args: argparse.Namespace) -> int:
     return 1 if findings.blockers else 0
 
 
-def _survey(model: Model, default: Findings, flags: dict[str, Any]) -> list[Findings]:
+def _survey(path: str, default: Findings, flags: dict[str, Any]) -> list[Findings]:
+    model = api.load(path, checkpoint=flags.pop("checkpoint"), limits=flags["limits"])
     format = usual_format(model)
     names = [name for name in target_names() if name != default.target and load_target(name).format == format]
     survey = [default]
@@ -79,6 +78,8 @@ def _print_survey(args: argparse.Namespace, survey: Sequence[Findings]) -> None:
 def _print_findings(args: argparse.Namespace, findings: Findings) -> None:
     if not findings.blockers:
         say(styled("No blockers:", "green"), f" {findings.target} takes {args.model} as it is.")
+        say(f"{findings.tried_in} loaded it." if findings.tried_in else "It was checked by rule; no runtime loaded it.")
+        say_memory(findings.memory, is_repaired=False)
         say_notes(findings.notes)
         return
     by_op: dict[str, list[Blocker]] = {}
@@ -90,6 +91,7 @@ def _print_findings(args: argparse.Namespace, findings: Findings) -> None:
         say()
         say(styled(op, "bold"), f" ({plural(count, 'node')})" if count else "")
         table([row for blocker in blockers for row in _rows(blocker)])
+    say_memory(findings.memory, is_repaired=True)
     say_notes(findings.notes)
     say()
     if not findings.is_repairable:
@@ -112,4 +114,5 @@ def _rows(blocker: Blocker) -> list[list[str]]:
 
 def _command(name: str, args: argparse.Namespace, target: str | None) -> str:
     words = ["surgery", name, shlex.quote(args.model), *([f"--target {shlex.quote(target)}"] if target else [])]
+    words += [f"--{flag} {value}" for flag in ("ram", "flash", "chip") if (value := getattr(args, flag))]
     return " ".join([*words, *arguments.retyped_model_flags(args)])

@@ -17,6 +17,7 @@ from ..rewrite import Change
 from ..targets import Target
 from . import arguments
 from .loss import say_loss
+from .memory import arena_rows, say_peak
 from .terminal import format_bytes, heading, progress, say, say_json, say_notes, some_of, styled, table
 from .verify import say_verdict
 
@@ -107,9 +108,12 @@ def _print_summary(result: Repaired, report: str | None) -> None:
     heading(f"Wrote {result.path}" + (f" for {result.target}" if result.target else ""))
     rows = [
         ["size", f"{format_bytes(result.size_before)} -> {format_bytes(result.size_after)}"],
+        *arena_rows(result.memory),
         ["nodes", f"{result.ops_before.total():,} -> {result.ops_after.total():,}"],
     ]
+    rows += [["compile", result.compile_command]] if result.compile_command else []
     table([*rows, *([["report", report]] if report else [])])
+    say_peak(result.memory)
     say()
     say_verdict(result.verdict)
     say_loss(result.verdict)

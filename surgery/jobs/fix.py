@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,12 @@ from .. import formats
 from ..errors import Refusal, SurgeryError, UsageError, VerificationError
 from ..ir import Model
 from ..rewrite import Bindings, Context, pipeline
-from . import quantizing
+from . import compiling, quantizing
 from .blockers import refusal, unrepaired_blockers
-from .results import Repaired, count_ops
+from .budgets import within_budget
+from .counting import ops_as_read, ops_as_written
+from .memory import as_read, measure
+from .results import Repaired
 
 if TYPE_CHECKING:
     from ..verification import Verdict, Witness
@@ -35,30 +39,34 @@ class Checking:
 def run_fix(context: Context, format: str, output: Path | None, checking: Checking, progress: Progress) -> Repaired:
     """Repair `context.model` in place and write it. Nothing is left at `output` unless all goes well."""
     quantizing.check_request(context)
-    size_before, ops_before = context.model.file_size, count_ops(context.model, context.model.format)
+    before, ops_before = as_read(context.model, context), ops_as_read(context.model)
     progress("repairing")
-    context, reference = _repair(context, keeps_reference=checking.mode != "off") if context.passes else (context, None)
+    context, reference = within_budget(context, partial(_repair, keeps_reference=checking.mode != "off"))
     model = context.model
     with _staging(output, format) as path:
         progress("writing")
         with path.open("wb") as file:
             file.writelines(formats.serialize(model, format, context.limits))
+        compiling.require_whole(context, path)
         verdict = None
         if checking.mode != "off":
             progress("verifying")
             verdict = _verify(context, reference, path, checking)
+        memory = measure(context, before, path)
         return Repaired(
             format=format,
             target=context.target.name if context.cleanup else None,
             path=output,
-            size_before=size_before,
+            size_before=before.size,
             size_after=path.stat().st_size,
             ops_before=ops_before,
-            ops_after=count_ops(model, format),
+            ops_after=ops_as_written(model, format, path, context.limits),
             changes=list(context.changes.values()),
             notes=context.notes,
             state=context.carried,
             verdict=verdict,
+            memory=memory,
+            compile_command=compiling.compile_command(context.target, output),
             _contents=None if output else path.read_bytes(),
             _limits=context.limits,
         )
@@ -66,6 +74,8 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
 
 def _repair(first: Context, keeps_reference: bool) -> tuple[Context, Model | None]:
     """The job that succeeded, and its model as it was once bound."""
+    if not first.passes:
+        return first, None
     for context in pipeline.attempts(first):
         pipeline.bind(context)
         reference = context.model.copy() if keeps_reference else None

@@ -14,6 +14,7 @@ from ..ir import CONST, INPUT, NONE, Model
 from ..limits import Limits
 from ..rewrite import Carried, Change, Note
 from ..targets.op_names import display_name
+from .memory import Memory
 
 if TYPE_CHECKING:
     from ..verification import Verdict
@@ -33,7 +34,7 @@ class Repaired:
     """A repaired model. Pass it to `save`, `check` or `verify`, or convert it with one of the `to_` methods.
 
     `path` is where it was written, if an output was named. `state` is what `state-to-io` made inputs and outputs.
-    `verdict` is None if verification was off.
+    `verdict` is None if verification was off. `memory` has TFLite Micro's arena before and after.
     """
 
     format: str
@@ -47,6 +48,8 @@ class Repaired:
     notes: list[Note]
     state: list[Carried]
     verdict: Verdict | None
+    memory: Memory | None = None
+    compile_command: str | None = None  # what turns the file into one that an accelerator runs
     _contents: bytes | None = field(default=None, repr=False)
     _limits: Limits = field(default_factory=Limits, repr=False)
 
@@ -96,6 +99,7 @@ class Repaired:
             "output": str(self.path) if self.path else None,
             "format": self.format,
             "target": self.target,
+            **(self.memory.as_dict() if self.memory else {}),
             "size_before": self.size_before,
             "size_after": self.size_after,
             "ops_before": dict(self.ops_before),
@@ -114,6 +118,7 @@ class Repaired:
                 {**item._asdict(), "initial": None if item.initial is None else item.initial.tolist()}
                 for item in self.state
             ],
+            "compile_command": self.compile_command,
             "verification": self.verdict.as_dict() if self.verdict else None,
         }
 
