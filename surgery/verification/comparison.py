@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 
 from ..errors import LimitError, ModelError, SurgeryError
 from ..ir import Array
@@ -15,14 +15,17 @@ from ..rewrite import Carried
 from ..runtimes import CannotEvaluate, EvaluationError, RuntimeFailure, RuntimeUnavailable, Workers
 from . import data as user_data
 from .branches import cover_branches
+from .budget import Thrifty
+from .conditioning import instability, largest_of, spread_of
 from .diagnosis import Witness
 from .measure import LOOSE, TIGHT, Tolerance, weakness
 from .pairing import InterfaceMismatch, pair, pinned_value
-from .runners import Evaluated, Real, Runner, Side, Trial, runners
+from .runners import Evaluated, Outputs, Real, Runner, Side, Trial, runners
 from .samples import Sampler
 from .scoring import Score
 from .subject import Subject, reached_by_data
 from .trials import GivenTrials, MadeUpTrials, Trials
+from .unrounded import score_unrounded
 from .verdict import Status, Verdict
 
 _CANNOT_RUN = (EvaluationError, RuntimeFailure, LimitError, ModelError)
@@ -45,7 +48,7 @@ def compare(
     """Whether `after` computes what `before` does, in every entry point.
 
     `pinned` gives values to the original's inputs and variables. `carried` is state that became inputs and outputs.
-    `data` replaces made-up inputs. `inexact` says that kernels were swapped for ones that round differently.
+    `data` replaces made-up inputs. `inexact` says that `after` may round other tensors, or to other steps.
     `resets` says that the user was told to reset the fused cells that `after` gained. `workers` are runtimes to reuse.
     """
     pinned, limits = pinned or {}, limits or Limits()
@@ -54,7 +57,7 @@ def compare(
         pairing = pair(before.model, after.model, pinned, carried)
     except InterfaceMismatch as reason:
         return Verdict("mismatch", str(reason))
-    clears = before.variable_tensors > after.variable_tensors and not _streams(before)
+    clears = before.variable_tensors > after.variable_tensors and not (carried or _streams(before))
     if clears:
         pairing.warnings.append(
             "the original's fused cells keep state between runs unless reset; it was reset each time"
@@ -110,13 +113,15 @@ class _Comparison:
         self._override = None if tolerance is None else Tolerance(tolerance, None)
         self._inexact = inexact
         self._coarse = before.subject.rounds_coarsely or after.subject.rounds_coarsely
-        self._references = Evaluated(before), Evaluated(after)
+        self._references: tuple[Evaluated, Evaluated] = Evaluated(before), Evaluated(after)
         self._warnings: list[str] = []
 
     def verdict(self, given: Sequence[Mapping[str, Array]] | None, workers: Workers) -> Verdict:
         ways = runners(self._references[1], self._entries, workers, is_original=False)
         result: Runner | None = next(ways)
         source = self._source(given, result)
+        if source.guesses_sizes:
+            self._references = Thrifty(self._before), self._references[1]
         objections: dict[str, SurgeryError] = {}
         for original in runners(self._references[0], self._entries, workers, is_original=True):
             try:
@@ -131,11 +136,13 @@ class _Comparison:
                 if source.is_given or is_hopeless
                 else " If it needs particular inputs, give them with --data or --shape."
             )
-            return Verdict("not verified", f"the original cannot be run ({_listed(objections)}).{advice}")
+            reason = f"the original cannot be run ({_listed(objections)}).{advice}"
+            return Verdict("not verified", reason, warnings=source.warnings)
         refuse_both, objections = set() if self._after.subject.runtime else set(objections), {}
         while result is not None:
             try:
-                return self._judge(original, result, source, trials)
+                verdict = self._judge(original, result, source, trials)
+                return replace(verdict, warnings=[*verdict.warnings, *source.warnings])
             except _CANNOT_RUN as error:
                 if self._is_refusal(error) and result.title not in refuse_both:
                     return Verdict(
@@ -167,15 +174,18 @@ class _Comparison:
         return is_real and not self._after.subject.has_foreign_ops
 
     def _judge(self, original: Runner, result: Runner, source: Trials, first: Sequence[Trial]) -> Verdict:
-        has_rounded_weights = self._inexact and bool(
-            self._before.subject.weight_grids | self._after.subject.weight_grids
-        )
-        is_loose = self._override is None and (self._coarse or has_rounded_weights)
-        score = Score(
-            original, result, self._references, self._override or (LOOSE if is_loose else TIGHT), self._coarse
-        )
         if isinstance(outcome := result.run(first)[0], RuntimeFailure):
             raise outcome  # many refusals come only with the first run
+        score = self._score(original, result, source, first)
+        if score.faults and (doubt := self._doubt_of(original, score.faults[0].trial)):
+            self._warnings.append(f"{original.title} miscomputes the original ({doubt}), so the evaluator ran it")
+            score = self._score(self._references[0], result, source, first)
+        if score.faults:
+            return self._mismatch(score)
+        return self._confirm(score) if score.tolerance == LOOSE else self._agreement(score)
+
+    def _score(self, original: Runner, result: Runner, source: Trials, first: Sequence[Trial]) -> Score:
+        score = self._new_score(original, result)
         score.add(first)
         if not score.faults:
             extra, unseen = cover_branches(self._references[0], first, source)
@@ -185,50 +195,76 @@ class _Comparison:
             if score.faults or (score.counted and not self._weaknesses(score)):
                 break
             score.add([trial])
-        if score.faults:
-            return self._mismatch(score)
-        if is_loose and not score.counted and self._has_same_numbers and (exact := self._in_float(score)):
-            exact.warnings.append(f"{original.title}'s own rounding of the original exceeds the loose tolerance")
-            return self._mismatch(exact) if exact.faults else self._agreement(exact)
-        verdict = self._agreement(score)
-        is_tight = score.error <= TIGHT.share and not any(report.steps for report in score.reports.values())
-        if not is_loose or verdict.status != "verified":
-            return verdict
-        return replace(verdict, tolerance=TIGHT.share) if is_tight else self._confirm(verdict, score)
-
-    def _confirm(self, loose: Verdict, first: Score) -> Verdict:
-        """A loose tolerance could hide a fault, so compare again where rounding is the same on both sides."""
-        if self._inexact and not self._has_same_numbers:
-            return loose
-        score = self._in_float(first)
-        if score is None:
-            loose.warnings.append("the evaluator cannot run these models, so only the loose tolerance was applied")
-        elif score.faults and not (self._rounds_between_nodes and 2 * len(score.counted) > len(first.counted)):
-            # Where activations are quantized, one value that rounds the other way can spread. A fault shows more often.
-            return self._mismatch(score)
-        elif score.counted and not score.faults:
-            loose.reason += f"; {score.error:.2g} with float arithmetic on both sides"
-        return loose
-
-    def _in_float(self, first: Score) -> Score | None:
-        """The same trials with every coarse kernel left to the evaluator; None if it cannot run them."""
-        result = self._references[1] if self._after.subject.rounds_coarsely else first.after
-        tolerance = Tolerance(TIGHT.share, 1 if self._rounds_between_nodes else 0)
-        score = Score(self._references[0], result, self._references, tolerance, coarse=False)
-        try:
-            score.add([*first.counted, *first.set_aside], stop_at_fault=not self._rounds_between_nodes)
-        except _CANNOT_RUN:
-            return None
         return score
 
-    @cached_property
+    def _new_score(self, original: Runner, result: Runner) -> Score:
+        old, new = self._before.subject.weight_grids, self._after.subject.weight_grids
+        is_loose = self._coarse or bool(new - old) or (self._inexact and bool(old))
+        tolerance = self._override or (LOOSE if is_loose else TIGHT)
+        return Score(
+            original, result, self._references, tolerance, partial(self._noise, original, result), self._coarse
+        )
+
+    def _noise(self, original: Runner, result: Runner, trial: Trial) -> Outputs | None:
+        """The evaluator can nudge every step, but it does not round as a runtime's coarse kernels do."""
+        before, after = self._before.subject, self._after.subject
+        noise = None if self._coarse else instability(self._references[0], trial, False)
+        noise = noise or instability(original, trial, self._coarse)
+        if self._override or self._rounds_between_nodes or before.weight_grids == after.weight_grids:
+            return noise
+        # Weights were rounded. What that does in the evaluator is let through here, since `_confirm` checks it.
+        with suppress(*_CANNOT_RUN):
+            first, second = (reference.run([trial])[0] for reference in self._references)
+            noise = largest_of(noise, spread_of(first, [second]))
+            return noise if before.rounds_coarsely else largest_of(noise, instability(result, trial, self._coarse))
+        return noise
+
+    def _doubt_of(self, original: Runner, trial: Trial) -> str:
+        """Why the runtime is wrong about the original, if it is.
+
+        That the evaluator disagrees with it is not enough, since the evaluator may share a mistake with the repair.
+        """
+        doubt = self._before.subject.doubtful_in_litert if isinstance(original, Real) else ""
+        if doubt:
+            with suppress(*_CANNOT_RUN):
+                score = self._new_score(self._references[0], original)
+                score.add([trial])
+                return doubt if score.faults else ""
+        return ""
+
+    def _confirm(self, loose: Score) -> Verdict:
+        """The loose tolerance could hide a fault, so compare again with the rounding taken out."""
+        verdict, trials = self._agreement(loose), [*loose.counted, *loose.set_aside]
+        tight = Score(loose.before, loose.after, self._references, TIGHT, lambda _: None)
+        tight.add(trials)
+        if not tight.faults:
+            return replace(verdict, tolerance=TIGHT.share)
+        try:
+            tight = score_unrounded(self._references, loose.after, trials, self._rounds_anew)
+        except _CANNOT_RUN:
+            verdict.warnings.append("the evaluator cannot run these models, so only the loose tolerance was applied")
+            return verdict
+        if tight.faults:
+            return self._mismatch(tight, self._rounds_anew)
+        if tight.counted and not (loose.counted or self._rounds_between_nodes):
+            tight.warnings.append(
+                f"in {loose.after.title}, rounding alone moves the outputs by more than {LOOSE.share:.0%}"
+            )
+            return self._agreement(tight)
+        if verdict.status == "verified":
+            rest = f"{tight.error:.2g} with the rounding taken out"
+            verdict.reason += f"; {'as much as rounding explains' if tight.set_aside else rest}"
+        return verdict
+
+    @property
     def _rounds_between_nodes(self) -> bool:
         return self._before.subject.has_coarse_activations or self._after.subject.has_coarse_activations
 
     @property
-    def _has_same_numbers(self) -> bool:
-        """Whether float arithmetic must make the two models equal, however their own kernels round."""
-        return not self._rounds_between_nodes and self._after.subject.weight_grids <= self._before.subject.weight_grids
+    def _rounds_anew(self) -> bool:
+        """A repair of a quantized model must say so if it rounds differently. Any conversion may."""
+        before, after = self._before.subject, self._after.subject
+        return self._inexact or not before.rounds_coarsely or before.model.dialect != after.model.dialect
 
     def _weaknesses(self, score: Score) -> dict[tuple[int, int], str]:
         """The outputs that ought to follow the inputs, but whose values so far prove nothing."""
@@ -283,10 +319,10 @@ class _Comparison:
         error = " and ".join([*errors, *([f"{steps} quantization step{'s' * (steps > 1)}"] if steps else [])])
         return self._verdict("verified", f"{where}; largest error {error}", score)
 
-    def _mismatch(self, score: Score) -> Verdict:
+    def _mismatch(self, score: Score, rounds_anew: bool | None = None) -> Verdict:
         fault = score.faults[0]
         verdict = self._verdict("mismatch", fault.description, score)
-        verdict.witness = Witness(self._references[0], fault.trial, fault.place, score.tolerance)
+        verdict.witness = Witness(self._references[0], fault.trial, fault.place, score.tolerance, rounds_anew)
         verdict.first_divergence = verdict.witness.first_divergence(self._after.subject.model)
         if verdict.first_divergence:
             verdict.reason += f"; the first tensor that differs is '{verdict.first_divergence}'"

@@ -8,22 +8,27 @@ import numpy as np
 
 from ..errors import SurgeryError
 from ..ir import Array, Model, Value
-from .measure import Tolerance, difference
+from .measure import Tolerance, difference, has_parts, part_difference
 from .pairing import InterfaceMismatch, bare, pair
-from .runners import Evaluated, Side, Trial
+from .runners import Evaluated, Trial
 from .subject import Subject
+from .unrounded import Unrounded
 
 _KEPT_ELEMENTS = 1 << 14
 
 
 @dataclass
 class Witness:
-    """Inputs on which two models differ: `trial`, of which the last run shows it in the original's output `place`."""
+    """Inputs on which two models differ: `trial`, of which the last run shows it in the original's output `place`.
+
+    `rounds_anew` is None if the difference was found as the models are. Otherwise their rounding was taken out.
+    """
 
     reference: Evaluated
     trial: Trial
     place: int
     tolerance: Tolerance
+    rounds_anew: bool | None = None
 
     def shows_fault_in(self, model: Model) -> bool:
         """Whether a model, at any stage of its repair, already differs from the original in the evaluator.
@@ -32,8 +37,8 @@ class Witness:
         cannot tell, as when only the real runtime differs.
         """
         try:
-            (wanted,) = self.reference.run([self.trial])
-            runner = Evaluated(self._side(model))
+            reference, runner = self._runners(model)
+            (wanted,) = reference.run([self.trial])
             actual = runner.outcome(self.trial)
         except InterfaceMismatch:
             return True
@@ -42,14 +47,18 @@ class Witness:
         if not isinstance(wanted, list) or not isinstance(actual, list):
             return isinstance(wanted, list)
         output = self.reference.side.entries[self.trial.runs[-1].entry].graph.outputs[self.place]
-        return not difference(wanted[-1][self.place], actual[-1][self.place], output, self.tolerance).passes
+        want = wanted[-1][self.place]
+        gap = difference(want, actual[-1][self.place], output, self.tolerance)
+        if gap.passes and has_parts(want, output, self.tolerance):
+            gap = part_difference(gap, [want], self.tolerance.share)
+        return not gap.passes
 
     def first_divergence(self, model: Model) -> str | None:
         """The earliest tensor that both models name, that differs, and whose difference goes on to the output."""
         try:
-            side = self._side(model)
-            wanted = {bare(value.label): array for value, array in self._tensors(self.reference).items()}
-            actual = self._tensors(Evaluated(side))
+            reference, runner = self._runners(model)
+            wanted = {bare(value.label): array for value, array in self._tensors(reference).items()}
+            actual = self._tensors(runner)
         except (SurgeryError, InterfaceMismatch):
             return None
 
@@ -59,7 +68,7 @@ class Witness:
                 return None
             return not difference(want, got, value, self.tolerance).passes
 
-        entry = side.entries[self.trial.runs[-1].entry]
+        entry = runner.side.entries[self.trial.runs[-1].entry]
         pending = [entry.graph.outputs[entry.picks[self.place]]]
         seen, diverging = set(pending), set()
         while pending:
@@ -67,18 +76,19 @@ class Witness:
             verdict = differs(value)
             if verdict:
                 diverging.add(value)
-            if verdict is not False:
+            if verdict is not False or len(seen) == 1:  # a small part of the output may be all that differs
                 pending += [operand for operand in value.node.inputs if operand not in seen]
                 seen.update(value.node.inputs)
         return next((value.label for value in actual if value in diverging), None)
 
-    def _side(self, model: Model) -> Side:
+    def _runners(self, model: Model) -> tuple[Evaluated, Evaluated]:
         original = self.reference.side
-        return replace(
-            original,
-            subject=Subject(model),
-            entries=pair(original.subject.model, model, original.pinned, original.carried).after,
-        )
+        entries = pair(original.subject.model, model, original.pinned, original.carried).after
+        side = replace(original, subject=Subject(model), entries=entries)
+        if self.rounds_anew is None:
+            return self.reference, Evaluated(side)
+        unrounded = Unrounded(original, side, self.rounds_anew)
+        return unrounded.original, unrounded.result
 
     def _tensors(self, runner: Evaluated) -> dict[Value, Array]:
         """An even sample of the last value of each tensor, in the order in which they were first computed."""

@@ -15,24 +15,33 @@ from .subject import DEQUANTIZING
 class Tolerance(NamedTuple):
     """A share of an output's largest value, and a number of quantization steps. None applies the share to integers.
 
-    `flips` is the share of elements that may differ in an output of labels or truth values.
+    `flips` is the share of elements that may differ in an output of labels or truth values. With `by_part`, the share
+    also holds for each part of a float output on that part's own scale.
     """
 
     share: float
     steps: int | None
     flips: float = 0.0
+    by_part: bool = False
 
 
-TIGHT = Tolerance(1e-4, 0)
+TIGHT = Tolerance(1e-4, 0, by_part=True)
 LOOSE = Tolerance(0.05, 10, 0.05)
 
 CONSTANT, SATURATED, NOT_FINITE = "constant", "saturated", "never finite"
+
+# Formulas such as log(1 + exp(x)) have an absolute error, so no part is judged on a smaller scale than this.
+_SMALLEST_SCALE = 0.01
+# A few values may all be small by chance, so a part that has so few is judged on a scale of at least 1.
+_FEW_VALUES = 8
+_SHORT_AXIS = 128
 
 
 class Difference(NamedTuple):
     """`gaps` is by element; it and `allowed` are in the output's own units, and `scale` is its largest value.
 
     `flips` is the share of elements that may be further off. `fault` describes a difference of type or shape.
+    `element` is set if all this is about one element, on the scale of its own part of the output.
     """
 
     gaps: Array
@@ -40,6 +49,7 @@ class Difference(NamedTuple):
     scale: float
     flips: float = 0.0
     fault: str = ""
+    element: tuple[int, ...] | None = None
 
     @property
     def largest(self) -> float:
@@ -79,11 +89,49 @@ def gaps_between(want: Array, got: Array) -> Array:
     return gaps
 
 
+def has_parts(want: Array, output: Value, tolerance: Tolerance) -> bool:
+    """A quantized output has one step for all its elements, so it has no parts of a finer scale."""
+    return tolerance.by_part and want.dtype.kind == "f" and not (tolerance.steps and step_of(output))
+
+
 def magnitude(arrays: Sequence[Array], output: Value) -> float:
     """The largest finite value that an output took, or 1 if it took none but 0."""
     zero = output.type.quant.zero_point[0] if output.type.quant else 0
     sizes = (np.abs(array - np.float64(zero)) for array in arrays if array.dtype.kind in "iufc")
     return max((float(np.max(size, where=np.isfinite(size), initial=0)) for size in sizes), default=0) or 1.0
+
+
+def part_maxima(arrays: Sequence[Array], floor: bool = True) -> Array:
+    """By element, the largest value of the part that it belongs to, over an output's runs, which have one shape.
+
+    A part is all that has one index on some axis, such as a column of scores; the one with the smallest values counts.
+    """
+    sizes = np.abs(np.nan_to_num(np.stack(arrays), posinf=0, neginf=0)).max(axis=0).astype(np.float64)
+    maxima = np.full(sizes.shape, sizes.max(initial=0))
+    for axis, length in enumerate(sizes.shape if sizes.size else ()):
+        parts = sizes.max(axis=tuple(other for other in range(sizes.ndim) if other != axis))
+        are_few = len(arrays) * sizes.size < _FEW_VALUES * length
+        if are_few and length > _SHORT_AXIS:  # neighbours in a long vector are of one kind
+            parts = np.maximum.reduceat(parts, range(0, length, _FEW_VALUES)).repeat(_FEW_VALUES)[:length]
+        parts = np.maximum(parts, (1.0 if are_few else _SMALLEST_SCALE) * floor)
+        maxima = np.minimum(maxima, parts.reshape([-1, *[1] * (sizes.ndim - axis - 1)]))
+    return maxima
+
+
+def part_difference(gap: Difference, wants: Sequence[Array], share: float, noise: Array | float = 0) -> Difference:
+    """The element that is furthest off for the scale of its own part, if any is too far; otherwise `gap`.
+
+    `wants` are the output's values in each run. What `noise` covers does not count.
+    """
+    if gap.largest <= share * _SMALLEST_SCALE:
+        return gap
+    scales = part_maxima(wants)
+    shares = np.where(gap.gaps > noise, gap.gaps / np.maximum(scales, _SMALLEST_SCALE), 0)
+    worst = np.unravel_index(np.argmax(shares), shares.shape)
+    if shares[worst] <= share:
+        return gap
+    scale = max(float(scales[worst]), _SMALLEST_SCALE)
+    return Difference(np.asarray(gap.gaps[worst]), share * scale, scale, element=tuple(map(int, worst)))
 
 
 def difference(want: Array, got: Array, output: Value, tolerance: Tolerance, scale: float | None = None) -> Difference:

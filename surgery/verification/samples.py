@@ -12,6 +12,7 @@ from ..errors import LimitError
 from ..ir import FLOATS, INTEGERS, Array, Model, Type, numpy_dtype
 from ..limits import Limits
 from ..runtimes import CannotEvaluate
+from .feature_maps import Forecast
 from .hints import Hints, find_hints
 from .pairing import Entry, pinned_value
 from .sizes import Shapes
@@ -52,6 +53,7 @@ class Sampler:
         self._limits = limits
         self._random = np.random.default_rng(before.index)
         self._count = 0
+        self.forecast = Forecast(after)
         self.types = [value.type for value in before.graph.inputs]
         self.hints = [find_hints(value, model) for value in before.graph.inputs]
         for source, value in zip(after.sources, after.graph.inputs):

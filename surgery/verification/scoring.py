@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import SurgeryError
 from ..ir import Array
-from .conditioning import instability
-from .measure import Difference, Tolerance, difference, magnitude
+from .measure import Difference, Tolerance, difference, has_parts, magnitude, part_difference, part_maxima
 from .runners import Evaluated, Outputs, Runner, Trial
 from .verdict import OutputReport
 
 _NOISE_MARGIN = 3
+_PART_NOISE_MARGIN = 5
 _TIES_SHARE = 0.01
+
+Noise = Callable[[Trial], Outputs | None]
 
 
 class Fault(NamedTuple):
@@ -29,14 +32,21 @@ class Fault(NamedTuple):
 class Score:
     """`counted` are the trials that agree, `set_aside` those on which the original is too unstable to tell.
 
-    `references` are the evaluator's view of both models, which settles doubts.
+    `references` are the evaluator's view of both models, which settles doubts. `noise` says how far rounding alone
+    moves each element; it is asked only when outputs differ. Noise that is `coarse` is spread over all elements.
     """
 
     def __init__(
-        self, before: Runner, after: Runner, references: tuple[Evaluated, Evaluated], tolerance: Tolerance, coarse: bool
+        self,
+        before: Runner,
+        after: Runner,
+        references: tuple[Evaluated, Evaluated],
+        tolerance: Tolerance,
+        noise: Noise,
+        coarse: bool = False,
     ) -> None:
         self.before, self.after, self.tolerance = before, after, tolerance
-        self._references, self._coarse = references, coarse
+        self._references, self._noise, self._coarse = references, lru_cache(maxsize=1)(noise), coarse
         self.counted: list[Trial] = []
         self.set_aside: list[Trial] = []
         self.faults: list[Fault] = []
@@ -47,7 +57,7 @@ class Score:
     def error(self) -> float:
         return max((report.error for report in self.reports.values()), default=0.0)
 
-    def add(self, trials: Sequence[Trial], stop_at_fault: bool = True) -> None:
+    def add(self, trials: Sequence[Trial]) -> None:
         """Score trials. One whose inputs the original refuses is skipped."""
         try:
             wanted = self.before.run(trials)
@@ -61,7 +71,7 @@ class Score:
                 self.faults.append(Fault(trial, 0, f"{self.after.title} cannot run the result: {got}"))
             else:
                 self._score(trial, want, got)
-            if self.faults and stop_at_fault:
+            if self.faults:
                 return
 
     def _score(self, trial: Trial, wanted: Outputs, actual: Outputs) -> None:
@@ -71,7 +81,7 @@ class Score:
             found[number, place] = self._without_nan_handling(trial, number, place, wanted, found[number, place])
         failing = [key for key in failing if not found[key].passes]
         unstable = False
-        if failing and (noise := self._instability(trial)):
+        if failing and (noise := self._noise(trial)):
             for number, place in failing:
                 gap, spread = found[number, place], noise[number][place]
                 if _is_explained(gap, spread, self._coarse):
@@ -84,7 +94,8 @@ class Score:
                     return
                 self._warn("a few elements were left out, where rounding alone tips the original one way or the other")
         for (number, place), gap in found.items():
-            self._record(trial, number, place, gap, wanted[number][place])
+            found[number, place] = self._by_part(trial, number, place, wanted, gap) if gap.passes else gap
+            self._record(trial, number, place, found[number, place], wanted[number][place])
         if all(gap.passes for gap in found.values()):
             self.counted.append(trial)
 
@@ -100,10 +111,22 @@ class Score:
                     found[number, place] = difference(want, got, output, self.tolerance, scale)
         return dict(sorted(found.items()))
 
-    def _instability(self, trial: Trial) -> Outputs | None:
-        """The evaluator can nudge every step, but it does not round as a runtime's coarse kernels do."""
-        noise = None if self._coarse else instability(self._references[0], trial, False)
-        return noise or instability(self.before, trial, self._coarse)
+    def _by_part(self, trial: Trial, number: int, place: int, wanted: Outputs, gap: Difference) -> Difference:
+        """Small values must agree on their own scale too, as scores must beside boxes in pixels."""
+        entry, want = trial.runs[number].entry, wanted[number][place]
+        if not has_parts(want, self.before.side.entries[entry].graph.outputs[place], self.tolerance):
+            return gap
+        alike = [
+            at for at, run in enumerate(trial.runs) if run.entry == entry and wanted[at][place].shape == want.shape
+        ]
+        wants = [wanted[at][place] for at in alike]
+        part = part_difference(gap, wants, self.tolerance.share)
+        if part.passes or not (noise := self._noise(trial)):
+            return part
+        spreads = [noise[at][place] for at in alike]
+        if any(spread.shape != want.shape for spread in spreads):
+            return gap
+        return part_difference(gap, wants, self.tolerance.share, _PART_NOISE_MARGIN * part_maxima(spreads, floor=False))
 
     def _without_nan_handling(
         self, trial: Trial, number: int, place: int, wanted: Outputs, gap: Difference
@@ -146,6 +169,9 @@ class Score:
             what = "differs in where it is NaN or infinite"
         elif is_integer:
             what = f"is off by {gap.largest:.0f}, where {int(gap.allowed)} is allowed"
+        elif gap.element is not None:
+            where = f"at {list(gap.element)}, among values of up to {gap.scale:.3g}"
+            what = f"is off by {gap.largest:.2g} {where}, where {gap.allowed:.2g} is allowed"
         elif want.dtype.kind in "fc":
             what = f"is off by {error:.2g} of its largest value, where {allowed:.2g} is allowed"
         else:

@@ -13,7 +13,13 @@ Shapes = tuple[tuple[int, ...], ...]
 
 _LENGTHS = (16, 32, 64, 28, 96, 128, 224, 256, 4, 1, 2, 3, 10, 48, 160, 299, 512, 1024, 16000)
 _FORMS_PER_LENGTH = 12
-_LARGEST_GUESS = 1 << 21
+_LARGEST_GUESS = 1 << 20
+_LARGEST_BATCH = 64
+
+
+def has_open_lengths(types: Sequence[Type]) -> bool:
+    """Whether more is open than a batch."""
+    return any(type.shape is None or None in type.shape[1:] for type in types)
 
 
 def candidate_shapes(types: Sequence[Type], hints: Sequence[Hints]) -> Iterator[Shapes]:
@@ -21,7 +27,7 @@ def candidate_shapes(types: Sequence[Type], hints: Sequence[Hints]) -> Iterator[
     seen: set[Shapes] = set()
     for length in _LENGTHS:
         # The batch may also be an inner axis, as in a recurrent state.
-        for batch, inner in ((1, length), (1, 1), (length, length)):
+        for batch, inner in ((1, length), (1, 1), (length, length))[: 3 if length <= _LARGEST_BATCH else 2]:
             forms = [_forms(type, hint, batch, inner, length) for type, hint in zip(types, hints)]
             for shapes in itertools.islice(itertools.product(*forms), _FORMS_PER_LENGTH):
                 is_small = all(type.is_static or math.prod(s) <= _LARGEST_GUESS for type, s in zip(types, shapes))

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..ir import CONST, INPUT, Effect, Graph, Model, Node, Value
+from ..ir import CONST, INPUT, Effect, Graph, Model, Node, Type, Value
 from ..ops.traits import Recurrent
+from ..targets import load_target
 
 _HALF = ("float16", "bfloat16")
 _READS_NO_ELEMENT = ("tf.Shape", "tf.Size", "tf.Rank", "tf.ZerosLike", "tf.OnesLike")
@@ -23,6 +24,11 @@ def called_graphs(node: Node, model: Model) -> list[Graph]:
     names = [node.attrs.get(key) for key in ("f", "cond", "body", "then_branch", "else_branch")]
     names += [*node.attrs.get("branches", ()), node.op.removeprefix("tf.")]
     return [model.functions[name] for name in names if isinstance(name, str) and name in model.functions]
+
+
+def grids_of(type: Type) -> set[float | str]:
+    """What a tensor's elements are rounded to: its scales, or its half-precision type. Empty for any other."""
+    return set(type.quant.scale) if type.quant else {type.dtype} if type.dtype in _HALF else set()
 
 
 def reached_by_data(graph: Graph, sources: Iterable[Value], through_switches: bool = True) -> set[Node]:
@@ -92,15 +98,27 @@ class Subject:
         return any(node.trait(Recurrent) is None for node in fused)
 
     @property
+    def doubtful_in_litert(self) -> str:
+        """Why LiteRT, if it runs this model at all, is known to get it wrong; empty if nothing is known."""
+        if self.model.dialect != "tfl":
+            return ""
+        litert = load_target("tflite")
+        objections = ((node, litert.objection(node)) for node in self.nodes if node.op.startswith("tfl."))
+        return next((f"{node.op.removeprefix('tfl.')}: {why}" for node, why in objections if why), "")
+
+    @property
     def can_saturate(self) -> bool:
         return any(node.hub_op in _SQUASHING for node in {node.op: node for node in self.nodes}.values())
 
     @cached_property
+    def weight_bytes(self) -> int:
+        constants = sum(node.output.type.nbytes or 0 for node in self.nodes if node.op == CONST)
+        return constants + sum(variable.type.nbytes or 0 for variable in self.model.variables.values())
+
+    @property
     def is_heavy(self) -> bool:
         """Whether one run costs enough that there should be as few as can be."""
-        weights = sum(node.output.type.nbytes or 0 for node in self.nodes if node.op == CONST)
-        weights += sum(variable.type.nbytes or 0 for variable in self.model.variables.values())
-        return weights > 16 << 20 or len(self.nodes) > 5000
+        return self.weight_bytes > 16 << 20 or len(self.nodes) > 5000
 
     @cached_property
     def _coarse_values(self) -> list[Value]:
@@ -114,7 +132,7 @@ class Subject:
         """Whether it has hybrid, float16 or integer kernels, whose rounding differs from runtime to runtime."""
         return bool(self._coarse_values) or self._quantizes_by_op
 
-    @property
+    @cached_property
     def has_coarse_activations(self) -> bool:
         """Whether even the evaluator, which runs hybrid kernels in float, rounds coarsely between its nodes."""
         computed = [value for value in self._coarse_values if value.const is None]
@@ -127,12 +145,10 @@ class Subject:
         """Outside TFLite, quantization is not in the types."""
         return any("quant" in op.lower() and not op.endswith("QUANTIZE") for op in self.ops)
 
-    @property
+    @cached_property
     def weight_grids(self) -> set[float | str]:
         """The scales and half-precision types of its constants. A new one means that weights were rounded anew."""
-        types = [node.output.type for node in self.nodes if node.op == CONST]
-        scales = {scale for type in types if type.quant for scale in type.quant.scale}
-        return {*scales, *(type.dtype for type in types if type.dtype in _HALF)}
+        return {grid for node in self.nodes if node.op == CONST for grid in grids_of(node.output.type)}
 
     def _walk(self) -> Iterator[Node]:
         pending = list(self.model.graphs)

@@ -8,10 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import SurgeryError
 from ..ir import Array
+from ..runtimes import EvaluationError
 from . import data
+from .budget import RUN_BYTES, Budget
+from .feature_maps import with_room
 from .runners import Run, Runner, Trial
 from .samples import INTEGER_RANGES, OTHER_STYLES, STANDARD, WIDE, Sampler, Style
-from .sizes import Shapes, candidate_shapes, other_shapes
+from .sizes import Shapes, candidate_shapes, has_open_lengths, other_shapes
 
 _ATTEMPTS = 200
 _HEAVY_INPUT = 100_000  # elements
@@ -23,7 +26,12 @@ _STREAMED_FRAME, _STREAMED_RUNS = 256, 32
 class Trials:
     """A source of trials. `first` raises, with the original's objection, if it takes none."""
 
-    is_given = False
+    is_given = guesses_sizes = False
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the choice of trials so far has left unseen."""
+        return []
 
     def first(self, original: Runner, other: Runner | None) -> list[Trial]:
         """Trials that the original takes. `other` may begin on them meanwhile."""
@@ -64,16 +72,31 @@ class MadeUpTrials(Trials):
         self._result_has_state = has_state
         self._shapes: dict[int, Shapes] = {}
         self._integers: dict[int, tuple[int, int] | None] = {}
+        self._budget, self._is_cramped = Budget(), False
+        self.guesses_sizes = any(has_open_lengths(sampler.types) for sampler in samplers.values())
+
+    @property
+    def warnings(self) -> list[str]:
+        found = {
+            "the search for sizes and inputs ran out of time": self._budget.ran_out,
+            "a feature map is 1x1 at every size that is cheap enough to try": self._is_cramped,
+        }
+        return [f"{text}; give inputs with --data or --shape" for text, is_so in found.items() if is_so]
 
     def first(self, original: Runner, other: Runner | None) -> list[Trial]:
         self._shapes = {entry: next(candidate_shapes(s.types, s.hints)) for entry, s in self._samplers.items()}
         self._integers = dict.fromkeys(self._samplers)
+        self._is_cramped = False
+        searched = [entry for entry, sampler in self._samplers.items() if has_open_lengths(sampler.types)]
+        for entry in searched:
+            self._search(original, entry)
         trials = self._round()
         if other:
             other.prefetch(trials)
         if not self._takes(original, trials[0], trials):
             for entry in self._samplers:
-                self._search(original, entry)
+                if entry not in searched:
+                    self._search(original, entry)
             trials = self._round()
         if original.keeps_state and not self._has_state:  # updates in a training branch that never ran do not count
             self._has_state = True
@@ -81,7 +104,8 @@ class MadeUpTrials(Trials):
         outcomes = original.run(trials)
         taken = [trial for trial, outcome in zip(trials, outcomes) if isinstance(outcome, list)]
         if self._variations() and trials[-1] not in taken:
-            others = (self._trial(STANDARD, 1, shapes) for shapes in self._variations()[1:])
+            affordable = filter(self._is_affordable, self._budget.within(self._variations()[1:]))
+            others = (self._trial(STANDARD, 1, shapes) for shapes in affordable)
             taken += itertools.islice((trial for trial in others if self._takes(original, trial)), 1)
         taken = taken or list(itertools.islice((t for t in self.further() if self._takes(original, t)), 1))
         if not taken:
@@ -90,7 +114,7 @@ class MadeUpTrials(Trials):
 
     def further(self) -> Iterator[Trial]:
         styles = OTHER_STYLES[:2] if self._is_heavy else OTHER_STYLES
-        return (self._trial(style, self._runs_per_trial()) for style in styles)
+        return (self._trial(style, self._runs_per_trial()) for style in self._budget.within(styles))
 
     @property
     def _elements(self) -> int:
@@ -106,7 +130,11 @@ class MadeUpTrials(Trials):
         return _STREAMED_RUNS if self._result_has_state and self._elements <= _STREAMED_FRAME else _STATEFUL_RUNS
 
     def _round(self) -> list[Trial]:
-        variations = self._variations()[:1]
+        variations = self._variations()
+        if variations and not self._is_affordable(variations[0]):  # the batch and the length, each alone
+            variations = [shapes for shapes in variations[1:3] if self._is_affordable(shapes)]
+        else:
+            variations = variations[:1]
         count = self._runs_per_trial() if self._is_light or self._has_state or not variations else 1
         trials = [self._trial(STANDARD, count), *([self._trial(WIDE, 1)] if self._is_light else [])]
         return trials + [self._trial(STANDARD, 2 if self._has_state else 1, shapes) for shapes in variations]
@@ -119,6 +147,14 @@ class MadeUpTrials(Trials):
             for shapes in other_shapes(sampler.types, self._shapes[entry], batch)
         ]
 
+    def _is_affordable(self, shapes: Mapping[int, Shapes]) -> bool:
+        """A few times what the shapes at hand take must be, or a large model would be tried at one size only."""
+        forecasts = {e: s.forecast for e, s in self._samplers.items() if e in shapes and has_open_lengths(s.types)}
+        return all(
+            forecast.nbytes(shapes[entry]) <= max(RUN_BYTES, 4.5 * forecast.nbytes(self._shapes[entry]))
+            for entry, forecast in forecasts.items()
+        )
+
     def _trial(self, style: Style, count: int, shapes: Mapping[int, Shapes] | None = None) -> Trial:
         chosen = shapes or self._shapes
         runs = [
@@ -130,16 +166,26 @@ class MadeUpTrials(Trials):
         return Trial(runs, f"{style.description} of shape {sizes}" if sizes else "a run without inputs")
 
     def _search(self, original: Runner, entry: int) -> None:
-        """Look for sizes and integers that an entry point takes. The first guess stays if there are none."""
+        """Look for sizes and integers that an entry point takes. The first guess stays if it takes none of all."""
         sampler, guess = self._samplers[entry], self._shapes[entry]
         ranges = INTEGER_RANGES if sampler.has_integers else INTEGER_RANGES[:1]
         candidates = enumerate(candidate_shapes(sampler.types, sampler.hints))
         attempts = ((shapes, own) for rank, shapes in candidates for own in (ranges if rank < 6 else ranges[:1]))
-        for shapes, self._integers[entry] in itertools.islice(attempts, _ATTEMPTS):
+
+        def is_taken(shapes: Shapes) -> bool:
             # An integer range may pass once by luck.
-            if self._takes(original, self._trial(STANDARD, 4 if len(ranges) > 1 else 1, {entry: shapes})):
+            return self._takes(original, self._trial(STANDARD, 4 if len(ranges) > 1 else 1, {entry: shapes}))
+
+        for shapes, integers in self._budget.within(itertools.islice(attempts, _ATTEMPTS)):
+            self._integers[entry] = integers
+            if self._is_affordable({entry: shapes}) and is_taken(shapes):
                 self._shapes[entry] = shapes
+                if has_open_lengths(sampler.types):
+                    self._shapes[entry], is_cramped = with_room(sampler.types, shapes, sampler.forecast, is_taken)
+                    self._is_cramped |= is_cramped
                 return
+        if self._budget.ran_out:
+            raise EvaluationError("it took none of the inputs that there was time to try")
         self._shapes[entry], self._integers[entry] = guess, None
 
     def _takes(self, original: Runner, trial: Trial, among: Sequence[Trial] = ()) -> bool:

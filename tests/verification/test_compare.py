@@ -285,14 +285,14 @@ def test_hybrid_noise_is_allowed_but_hides_no_fault(saved):
     assert verdict_of(saved(layer(STORED)), saved(layer(floats * 1.01)), inexact=True).status == "mismatch"
 
 
-def test_quantization_steps_are_allowed_only_when_inexact(saved):
+def test_an_inexact_repair_excuses_no_shift(saved):
     def shifted(steps):
         type = i8(50, scale=0.5)
         return saved(build_model([type], lambda b, x: b.op("tfl.ADD", x, b.const([steps], type), types=[type])))
 
     assert verdict_of(shifted(0), shifted(3)).status == "mismatch"
     assert verdict_of(shifted(0), shifted(3), inexact=True).outputs[0].steps == 3
-    assert verdict_of(shifted(0), shifted(3), inexact=True).status == "verified"
+    assert verdict_of(shifted(0), shifted(3), inexact=True).status == "mismatch"
     assert verdict_of(shifted(0), shifted(12), inexact=True).status == "mismatch"
 
 
