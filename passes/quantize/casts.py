@@ -96,6 +96,8 @@ def cast_to_dequantize(node: Node, b: RuleBuilder) -> Value | None:
         numbers = b.op("tf.Add", numbers, zero_point)
     if scale != 1 and node.output.dtype not in FLOATS:
         numbers = b.op("tf.Round", numbers)
+    if node.output.dtype in EIGHT_BIT:
+        numbers = b.cast(numbers, "int32")  # from an integer a cast wraps around; from a float it is undefined
     return b.cast(numbers, node.output.dtype)
 
 
