@@ -1,44 +1,64 @@
-"""Copies the tensors that LiteRT's GPU accelerator loses when it merges neighbouring ops into one kernel."""
+"""Keeps apart the tensors that LiteRT's GPU accelerator loses when it merges neighbouring ops into one kernel."""
 
 from __future__ import annotations
 
-from surgery.ext import INPUT, Context, Graph, Model, Node, Phase, Quirk, RuleBuilder, Value, graph_pass
+from surgery.ext import INPUT, Context, Graph, Model, Node, Phase, Quirk, RuleBuilder, Value, graph_pass, replace
 
 from ..order import Finish
+
+_SPLITS = ("tfl.SPLIT", "tfl.SPLIT_V", "tfl.UNPACK")
 
 
 @graph_pass("separate-tensors", Phase.FINISH, priority=Finish.SHARED_WEIGHTS)
 def separate_tensors(model: Model, context: Context) -> None:
-    """Copy a tensor that the GPU cannot use twice: as two operands of one op, or as an output and an operand.
+    """Copy or slice a tensor that the GPU would lose by merging the ops around it.
 
-    SUB(x, x)                =>   SUB(x, RESHAPE(x))
-    CONV_2D -> output, MUL   =>   CONV_2D -> (RESHAPE -> output), MUL
+    SUB(x, x)                  =>   SUB(x, RESHAPE(x))
+    SPLIT -> MAXIMUM(a, b)     =>   MAXIMUM(SLICE, SLICE)
+    CONV_2D -> (output, MUL)   =>   CONV_2D -> (RESHAPE -> output, MUL)
     """
     if Quirk.SHADERS not in context.target.quirks:
         return
     for graph in model.graphs:
         for node in graph.ordered():
+            if node.op in _SPLITS and _is_refused(node, context):
+                _split_to_slices(node, context)
+        for place, value in enumerate(graph.outputs):
+            if value.node.op == INPUT or value in graph.outputs[:place]:
+                graph.outputs[place] = _copy(graph, value, context)
+        for node in graph.ordered():
             if _is_refused(node, context):
                 _separate(graph, node, context)
-        for place, value in enumerate(graph.outputs):
-            if value.node.op == INPUT:
-                graph.outputs[place] = _copy(graph, value, context)
 
 
 def _is_refused(node: Node, context: Context) -> bool:
-    """For its neighbours alone."""
+    """For a fault that shows only in the finished graph."""
     target = context.target
     return bool(node.inputs) and target.objection(node, final=True) is not None and target.objection(node) is None
 
 
+def _reshape(b: RuleBuilder, x: Value, shape: tuple[int, ...]) -> Value:
+    """A scalar's shape is an option, since the accelerator takes an empty operand for one that is computed."""
+    operands = [x, list(shape)] if shape else [x]
+    return b.emit("tfl.RESHAPE", *operands, types=[x.type.with_shape(shape)], new_shape=shape)[0]
+
+
+def _split_to_slices(node: Node, context: Context) -> None:
+    b, x = RuleBuilder(context), node.inputs[node.op == "tfl.SPLIT"]
+    axis, begin, parts = node["axis"], [0] * x.static_rank(), []
+    axis = axis[0] if isinstance(axis, list) else axis
+    for old in node.outputs:
+        sizes = list(x.static_shape())
+        sizes[axis] = 1 if node.op == "tfl.UNPACK" else old.static_shape()[axis]
+        (part,) = b.emit("tfl.SLICE", x, begin, sizes, types=[old.type.with_shape(sizes)])
+        parts.append(part if part.shape == old.shape else _reshape(b, part, old.static_shape()))
+        begin[axis] += sizes[axis]
+    replace(node, b, parts)
+
+
 def _copy(graph: Graph, value: Value, context: Context) -> Value:
-    """The accelerator drops a SLICE or a CONCATENATION that changes nothing, but not such a RESHAPE."""
     b = RuleBuilder(context)
-    if value.const is not None:
-        copy = b.const(value.const, value.type)
-    else:
-        shape = value.static_shape()
-        (copy,) = b.emit("tfl.RESHAPE", value, *([list(shape)] if shape else []), types=[value.type], new_shape=shape)
+    copy = _reshape(b, value, value.static_shape()) if value.const is None else b.const(value.const, value.type)
     copy.node.name, copy.node.source = f"{value.label}/copy", value.node.source
     b.add_to(graph)
     context.record([], b.nodes)
@@ -46,21 +66,17 @@ def _copy(graph: Graph, value: Value, context: Context) -> Value:
 
 
 def _separate(graph: Graph, node: Node, context: Context) -> None:
-    """Copy one suspect after another, until the target takes the node."""
-    if node.op == "tfl.RESHAPE" and node.output.shape == ():
-        _shape_as_option(graph, node, context)
-    for slot, value in reversed(list(enumerate(node.inputs))):
-        if (value in node.inputs[:slot] or len(value.node.outputs) > 1) and _is_refused(node, context):
+    if node.op == "tfl.RESHAPE":
+        b = RuleBuilder(context)
+        replace(node, b, _reshape(b, node.inputs[0], node.output.static_shape()))
+        return
+    for slot, value in enumerate(node.inputs):
+        if value in node.inputs[:slot] and value.const is None and not value.is_absent:
             graph.set_input(node, slot, _copy(graph, value, context))
     for value in node.inputs:
-        if value.is_output and value.node.op != INPUT and _is_refused(node, context):
+        while value.node.op == "tfl.RESHAPE" and not value.is_output:
+            value = value.node.inputs[0]
+        if value.is_output and _is_refused(node, context):
             copy = _copy(graph, value, context)
             copy.name, value.name = value.name, f"{value.label}/shared"
-            graph.outputs = [copy if output is value else output for output in graph.outputs]
-
-
-def _shape_as_option(graph: Graph, node: Node, context: Context) -> None:
-    shapes = [value.node for value in node.inputs[1:]]
-    graph.set_inputs(node, node.inputs[:1])
-    node.attrs, node.origin = {"new_shape": ()}, None
-    context.record(graph.remove_if_unused(shapes))
+            graph.outputs[graph.outputs.index(value)] = copy

@@ -165,7 +165,7 @@ def discontinuous(m, x):
         lambda: m.b.cast(x, m.pick("float32 int32 bool")),
         lambda: m.op(m.pick("ArgMax ArgMin"), x, m.axis(x), output_type="int32"),
         lambda: m.b.emit("tf.TopKV2", x, m.rng.randint(1, x.shape[-1])),
-        lambda: m.op("OneHot", m.b.cast(x, "int32"), 4, np.float32(1.5), np.float32(-1), axis=m.rng.randint(-1, x.rank)),
+        lambda: m.op("OneHot", m.b.cast(x, "int32"), 4, *np.float32([1.5, -1]), axis=m.rng.randint(-1, x.rank)),
     ])())  # fmt: skip
 
 
@@ -276,17 +276,33 @@ def image(m, x):
     larger = [(n - 1) * by + rng.randint(1, by) + (padding == "VALID") * (size - 1) for n, by, size in strides]
     corners = rng.choice([{}, {"align_corners": True}, {"half_pixel_centers": True}])
 
+    pool = {"filter_height": window[0], "filter_width": window[1], **slide, **m.activation()}
+
+    def convolution(x):
+        weights = m.numbers([out * groups, *window, depth // groups]) / 4
+        return m.op("tfl.CONV_2D", x, weights, m.numbers([out * groups]), **layer)
+
+    def depthwise(x):
+        weights, bias = m.numbers([1, *window, depth * times]) / 4, m.numbers([depth * times])
+        return m.op("tfl.DEPTHWISE_CONV_2D", x, weights, bias, depth_multiplier=times, **layer)
+
+    def transposed(x):
+        weights, bias = m.numbers([out, *window, depth]) / 4, [m.numbers([out])] * m.flip()
+        return m.op("tfl.TRANSPOSE_CONV", [batch, *larger, out], weights, x, *bias, **slide, **m.activation())
+
+    if m.flip(0.15):
+        x = m.op("PadV2", x, [[0, 0], [0, 1], [2, 1], [0, 0]], rng.choice([0.0, -1.5]))
     return rng.choice([
-        lambda: m.op("tfl.CONV_2D", x, m.numbers([out * groups, *window, depth // groups]) / 4, m.numbers([out * groups]), **layer),
-        lambda: m.op("tfl.DEPTHWISE_CONV_2D", x, m.numbers([1, *window, depth * times]) / 4, m.numbers([depth * times]), depth_multiplier=times, **layer),
-        lambda: m.op("tfl.TRANSPOSE_CONV", [batch, *larger, out], m.numbers([out, *window, depth]) / 4, x, *[m.numbers([out])] * m.flip(), **slide, **m.activation()),
-        lambda: m.op(m.pick("tfl.MAX_POOL_2D tfl.AVERAGE_POOL_2D"), x, filter_height=window[0], filter_width=window[1], **slide, **m.activation()),
+        lambda: convolution(x),
+        lambda: convolution(x),
+        lambda: depthwise(x),
+        lambda: transposed(x) if x.shape[1] == height else None,
+        lambda: m.op(m.pick("tfl.MAX_POOL_2D tfl.AVERAGE_POOL_2D"), x, **pool),
         lambda: m.op("ResizeBilinear", x, [rng.randint(1, 9), rng.randint(1, 9)], **corners),
         lambda: m.op("ResizeNearestNeighbor", x, [rng.randint(1, 9), rng.randint(1, 9)], **corners),
         lambda: m.op("LRN", x, depth_radius=1, bias=1.0, alpha=0.5, beta=0.75),
         lambda: m.op("DepthToSpace", m.op("Tile", x, [1, 1, 1, 4]) if depth % 4 else x, block_size=2),
-        lambda: m.op("SpaceToDepth", m.op("Pad", x, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]]), block_size=2),
-        lambda: m.op("tfl.CONV_2D", m.op("Pad", x, [[0, 0], [1, 0], [2, 1], [0, 0]]), m.numbers([out, *window, depth]) / 4, m.numbers([out]), **layer),
+        lambda: m.op("SpaceToDepth", m.op("Tile", x, [1, 2, 2, 1]), block_size=2),
     ])()  # fmt: skip
 
 

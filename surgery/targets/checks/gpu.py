@@ -56,8 +56,8 @@ def computed_data(node: Node) -> bool:
         return any(map(is_stored, node.inputs))
     if node.op == "tfl.GATHER" and node.inputs[0].const is None:
         return is_stored(node.inputs[0])
-    if node.op == "tfl.BATCH_MATMUL" or node.trait(Layer):
-        layer = node.trait(Layer)
+    layer = node.trait(Layer)
+    if layer or node.op == "tfl.BATCH_MATMUL":
         return is_stored(node.inputs[layer.data if layer else 0])
     return all(is_stored(value) or value.is_absent for value in node.inputs)
 
@@ -221,36 +221,52 @@ def no_empty_shape(node: Node) -> bool:
     return len(node.inputs) > 1 and node.inputs[1].type.size == 0
 
 
-@check("cannot read one tensor twice, or two results of one op", final=True)
+@check("cannot read one tensor twice", final=True)
 def distinct_operands(node: Node) -> bool:
-    data = node.data_inputs() + list(node.inputs[:1] if node.hub_op in ("tf.Select", "tf.SelectV2") else ())
-    if len(set(data)) < len(data):
-        return node.op not in _TAKE_A_TENSOR_TWICE
-    # An element-wise op is merged into the kernel before it, where the other results do not exist yet.
-    return _is_elementwise(node) and any(
-        len(value.node.outputs) > 1 and value.node in _kernels_behind(other) for value, other in permutations(data, 2)
-    )
+    computed = [value for value in node.inputs if not (is_stored(value) or value.is_absent)]
+    return len(set(computed)) < len(computed) and node.op not in _TAKE_A_TENSOR_TWICE
 
 
-def _is_elementwise(node: Node) -> bool:
-    return node.op in _ALSO_MERGED or (node.spec is not None and node.spec.elementwise)
+def _layout(value: Value) -> tuple[int, ...]:
+    shape = value.static_shape()
+    return (*shape[:1], *[1] * (4 - len(shape)), *shape[1:])
 
 
-def _kernels_behind(value: Value) -> Iterator[Node]:
-    """The nodes that a chain of element-wise ops which ends in `value` may be merged into."""
-    pending = [value]
+def _is_dropped(node: Node) -> bool:
+    return node.op == "tfl.RESHAPE" and _layout(node.inputs[0]) == _layout(node.output)
+
+
+def _merged_readers(value: Value) -> Iterator[tuple[Node, bool]]:
+    """The element-wise ops that may be merged into the kernel that makes a value, and whether each reads it itself."""
+    pending = [(user, True) for user, _ in value.uses]
     while pending:
-        value = pending.pop()
-        yield value.node
-        if _is_elementwise(value.node) and value.sole_user:
-            pending += set(value.node.inputs)
+        node, is_direct = pending.pop()
+        if _is_dropped(node):
+            pending += [(user, is_direct) for user, _ in node.output.uses]
+        elif node.op in _ALSO_MERGED or (node.spec is not None and node.spec.elementwise):
+            yield node, is_direct
+            pending += [(user, False) for user in [node.output.sole_user] if user]
+
+
+@check("loses a result that meets another of its results in an element-wise op", final=True)
+def separate_results(node: Node) -> bool:
+    """That op is merged into this one's kernel, where the other result does not exist yet."""
+    readers = [list(_merged_readers(value)) for value in node.outputs]
+    direct: dict[Node, set[int]] = {}
+    for place, found in enumerate(readers):
+        for reader in (reader for reader, is_direct in found if is_direct):
+            direct.setdefault(reader, set()).add(place)
+    return any(direct.get(reader, set()) - {place} for place, found in enumerate(readers) for reader, _ in found)
 
 
 @check("is merged with the op before it, whose result is an output of the model and is then lost", final=True)
 def no_lost_output(node: Node) -> bool:
-    def merges(before: Node) -> bool:
+    def is_lost(value: Value) -> bool:
+        before = value.node
+        if not value.is_output:
+            return _is_dropped(before) and is_lost(before.inputs[0])
         if before.op in ("tfl.PAD", "tfl.PADV2"):
             return bool(node.trait(Layer) or node.trait(Sliding)) or node.op in _SCALINGS
         return any(a.trait(Layer) and b.op in _SCALINGS for a, b in permutations((before, node)))
 
-    return any(value.is_output and merges(value.node) for value in node.inputs)
+    return any(map(is_lost, node.inputs))
