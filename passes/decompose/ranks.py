@@ -20,6 +20,7 @@ from .views import around, reshape, shape_of
 
 _NAME = "merge-axes"
 _USUAL_LIMIT = 4
+_ALONG_LAST_AXIS = ("tf.TopKV2", "tfl.SOFTMAX", "tfl.LOG_SOFTMAX", "tfl.L2_NORMALIZATION")
 
 Groups = list[list[int]]
 
@@ -62,9 +63,7 @@ def merge_broadcast_axes(node: Node, b: RuleBuilder) -> list[Value] | None:
     return _again(node, b, [_merged(shape, groups)], *operands)
 
 
-@rule(
-    _NAME, "tf.TopKV2", "tfl.SOFTMAX", "tfl.LOG_SOFTMAX", "tfl.L2_NORMALIZATION", quantized=True, priority=Tier.PREPARATION
-)  # fmt: skip
+@rule(_NAME, *_ALONG_LAST_AXIS, quantized=True, priority=Tier.PREPARATION)
 def merge_leading_axes(node: Node, b: RuleBuilder) -> list[Value] | None:
     if not _is_deep(node, b):
         return None
@@ -126,9 +125,12 @@ def merge_batches(node: Node, b: RuleBuilder) -> list[Value] | None:
 
     [B,H,G,T,D] @ [B,H,1,D,S]   =>   [BH,GT,D] @ [BH,D,S]
     """
-    if not _is_deep(node, b) or not node.output.type.is_static:
+    x, y = node.inputs
+    if not (node.output.type.is_static and b.has(node.op)) or y.type.is_per_channel:
         return None
-    (x, y), (*batch, _, columns) = node.inputs, shape_of(node.output)
+    if not _is_deep(node, b) and (node.op == "tf.BatchMatMulV2" or shape_of(x)[:-2] == shape_of(y)[:-2]):
+        return None
+    *batch, _, columns = shape_of(node.output)
     right = _aligned(y, len(batch) + 2)
     shared = len(batch)
     while shared and right[shared - 1] == 1 and not node["adj_x"]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from surgery.ext import INPUT, Context, Graph, Model, Node, Phase, Quirk, RuleBuilder, Value, graph_pass, replace
+from surgery.ext import INPUT, Context, Graph, Model, Node, Phase, Quirk, Role, RuleBuilder, Value, graph_pass, replace
 
 from ..order import Finish
 
 _SPLITS = ("tfl.SPLIT", "tfl.SPLIT_V", "tfl.UNPACK")
 
 
-@graph_pass("separate-tensors", Phase.FINISH, priority=Finish.SHARED_WEIGHTS)
+@graph_pass("separate-tensors", Phase.FINISH, priority=Finish.SHARED_WEIGHTS, role=Role.GUARDS)
 def separate_tensors(model: Model, context: Context) -> None:
     """Copy or slice a tensor that the GPU would lose by merging the ops around it.
 

@@ -9,7 +9,7 @@ from surgery.ext import FusesActivation, Layer, Node, RuleBuilder, Term, Value, 
 from ..decompose.probing import rebuilt, with_operand
 from ..decompose.views import gather, move_axis, pad, size_of, take
 from ..order import Tier
-from .gpu_layout import is_gpu
+from .gpu_layout import is_gpu, unpacked
 
 _ACTIVATION = FusesActivation.OPTION
 _SLICE = 4  # channels
@@ -73,15 +73,16 @@ def repeat_channels(node: Node, b: RuleBuilder) -> list[Value] | None:
     return rebuilt(b, node, with_operand(node, 0, repeated), depth_multiplier=1)
 
 
-@rule("separate-transposes", "tf.MatMul", "tf.BatchMatMulV2", priority=Tier.PREPARATION)
+@rule("separate-transposes", "tfl.BATCH_MATMUL", quantized=True, priority=Tier.OTHER_OPERANDS)
 def constant_on_the_right(node: Node, b: RuleBuilder) -> Value | None:
     """A @ x   =>   transpose(transpose(x) @ transpose(A))"""
     x, y = node.inputs
-    is_stored = (x.node.inputs[0] if x.node.op == "tfl.DEQUANTIZE" else x).const is not None
-    if not is_gpu(b) or not is_stored or y.const is not None:
+    if not is_gpu(b) or unpacked(x).const is None or unpacked(y).const is not None:
         return None
-    first, second = ("transpose_a", "transpose_b") if node.op == "tf.MatMul" else ("adj_x", "adj_y")
-    return move_axis(b, b.op(node.op, y, x, **{first: not node[second], second: not node[first]}), -1, -2)
+    *batch, rows, columns = node.output.static_shape()
+    type = node.output.type.with_shape((*batch, columns, rows))
+    (swapped,) = b.emit(node.op, y, x, types=[type], adj_x=not node["adj_y"], adj_y=not node["adj_x"])
+    return move_axis(b, swapped, -1, -2)
 
 
 @rule("exchange-relus", "tfl.LEAKY_RELU", "tfl.PRELU", priority=Tier.PREPARATION)

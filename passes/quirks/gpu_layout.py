@@ -19,9 +19,14 @@ def is_gpu(b: RuleBuilder) -> bool:
     return Quirk.SHADERS in b.target.quirks
 
 
-def reshaped(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
+def unpacked(x: Value) -> Value:
+    """What a DEQUANTIZE makes `x` from; otherwise `x` itself."""
+    return x.node.inputs[0] if x.node.op == "tfl.DEQUANTIZE" else x
+
+
+def _reshaped(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
     """`x` in another shape. Packed weights stay packed."""
-    packed = x.node.inputs[0] if x.node.op == "tfl.DEQUANTIZE" else x
+    packed = unpacked(x)
     if x.shape == tuple(shape) or packed.const is None:
         return b.reshape(x, shape)
     quant = packed.type.quant
@@ -32,7 +37,7 @@ def reshaped(b: RuleBuilder, x: Value, shape: Sequence[int]) -> Value:
 
 
 def _at_rank(b: RuleBuilder, x: Value, rank: int) -> Value:
-    return reshaped(b, x, (1,) * (rank - x.static_rank()) + x.static_shape())
+    return _reshaped(b, x, (1,) * (rank - x.static_rank()) + x.static_shape())
 
 
 def _rebuilt(node: Node, b: RuleBuilder, added: int, *operands: Any) -> list[Value]:

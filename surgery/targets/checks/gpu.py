@@ -174,7 +174,17 @@ def no_negative_base(node: Node) -> bool:
     base, exponent = node.inputs
     if (powers := exponent.const) is not None:
         return not (np.all(powers % 1) or (powers.size == 1 and powers.item() in (2, 3)))
-    return base.node.hub_op not in _NEVER_NEGATIVE
+    return base.const is not None or not _is_never_negative(base)
+
+
+def _is_never_negative(value: Value, depth: int = 4) -> bool:
+    node = value.node
+    if value.const is not None:
+        return not value.is_quantized and bool(np.all(value.const >= 0))
+    if depth and node.hub_op in ("tf.Add", "tf.Mul", "tf.Maximum", "tf.Reshape"):
+        signs = [_is_never_negative(operand, depth - 1) for operand in node.data_inputs()]
+        return any(signs) if node.hub_op == "tf.Maximum" else all(signs)
+    return node.hub_op in _NEVER_NEGATIVE
 
 
 @check("needs a last axis that is a multiple of 4")
