@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from surgery.ext import (
     Builder,
     Context,
     Graph,
     Layer,
     Node,
+    Quant,
     RuleBuilder,
     Type,
     Value,
@@ -101,6 +104,9 @@ class Conversion:
         scales, value, scaling = self._scales, node.inputs[position], self._scales.scalings[node]
         if node.graphs:
             return self._as(b, value, scales.shared_type(node.graphs[0].inputs[position - (node.op == "if")]))
+        if scaling is Scaling.COMPARED:
+            computed = min(node.inputs, key=lambda operand: operand.const is not None)
+            return _comparable(b, self._as(b, value, scales.shared_type(computed)))
         if scaling is not Scaling.OWN:
             return self._as(b, value, scales.shared_type(node.output if node.outputs else node["variable"]))
         if value.const is not None:
@@ -132,6 +138,18 @@ def _converted(b: Builder, value: Value, type: Type) -> Value:
     (result,) = b.emit("tfl.QUANTIZE" if quant else "tfl.DEQUANTIZE", value, types=[type])
     result.node.name, result.node.source = f"{value.label}/{type.dtype}", value.node.source
     return result
+
+
+def _comparable(b: Builder, x: Value) -> Value:
+    """The same stored values at a scale that the comparison kernels take."""
+    quant, (least, most) = x.type.quant, integers.COMPARABLE
+    if quant is None or least <= quant.scale[0] < most:
+        return x
+    type = x.type._replace(quant=quant._replace(scale=(0.5,)))
+    if x.const is not None:
+        return b.const(x.const, type)
+    factor = Type(x.dtype, None, Quant((float(np.float32(0.5 / quant.scale[0])),), (0,)))
+    return b.emit("tfl.MUL", x, b.const(np.ones((1,) * min(x.rank or 0, 1)), factor), types=[type])[0]
 
 
 def _has_weights(node: Node) -> bool:

@@ -6,7 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgery.ext import Array, Builder, Context, Graph, Node, RuleBuilder, Type, Value, evaluate, integers, replace
+from surgery.ext import (
+    INPUT,
+    Array,
+    Builder,
+    Context,
+    Graph,
+    Node,
+    RuleBuilder,
+    Type,
+    Value,
+    evaluate,
+    integers,
+    replace,
+)
 
 from .lookup import CURVE, Function, integer_form, way_to_look_up
 
@@ -21,15 +34,19 @@ _PROBES = np.concatenate([np.linspace(-8, 8, 321), np.geomspace(1e-6, 1e4, 40), 
 
 def function_of(source: Value, nodes: Sequence[Node]) -> Function:
     """What pointwise `nodes`, in order, make of any array in the place of `source`."""
-    steps = [(node, node.inputs) for node in nodes]
+    start = Node(INPUT, (), [Type("float32")]).output
+    twins, steps = {source: start}, []  # copies, since the graph's own tensors are about to be retyped
+    for node in nodes:
+        steps.append(node.clone([twins.get(value, value) for value in node.inputs]))
+        twins[node.output] = steps[-1].output
 
     def function(x: Array) -> Array:
-        known = {source: np.asarray(x, np.float32).ravel()}
-        for node, operands in steps:
-            arrays = [known[v] if v in known else np.broadcast_to(v.constant().ravel(), x.size) for v in operands]
+        known = {start: np.asarray(x, np.float32).ravel()}
+        for node in steps:
+            arrays = [known[v] if v in known else np.broadcast_to(v.constant().ravel(), x.size) for v in node.inputs]
             results = evaluate(node, arrays)
             known[node.output] = results[0] if results else np.full(x.size, np.nan, np.float32)
-        return known[nodes[-1].output].reshape(x.shape)
+        return known[steps[-1].output].reshape(x.shape)
 
     return function
 

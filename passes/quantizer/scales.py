@@ -105,7 +105,7 @@ class Scales:
 
     def _stands_apart(self, value: Value, node: Node) -> bool:
         """Whether an operand is so much narrower than the result that its other readers are owed a scale of its own."""
-        if not is_real(value) or value.const is not None or all(user is node for user, _ in value.uses):
+        if not (is_real(value) and is_real(node.output)) or value.const is not None or value.sole_user is node:
             return False
         own, joint = (np.abs(self.statistics.seen(v)).max(initial=0) for v in (value, node.output))
         return bool(0 < 4 * own < joint)
@@ -114,6 +114,8 @@ class Scales:
         """Moving a value and clipping it commute, so only what is finally read decides a shared range."""
         outputs = set(graph.outputs)
         for node in reversed(graph.ordered()):
+            if self.scalings.get(node) is Scaling.COMPARED:
+                self._note_threshold(node)
             for value in filter(is_real, node.outputs if node.op != CONST else ()):
                 group, wanted = self._groups[value], [(user, self._useful_to(user, value)) for user, _ in value.uses]
                 read = [interval for user, interval in wanted if not self._passes_on(user, value)]
@@ -124,6 +126,14 @@ class Scales:
                     self._demands[group][value] = Demand(self.statistics.seen(value), count, _hull(read))
                 self._offered[group].update(self._given_types(value))
                 self._least_widths[group] = max(self._least_widths[group], self._least_width(node))
+
+    def _note_threshold(self, node: Node) -> None:
+        """A constant that a tensor is compared with must lie in its range, or else just past all its values."""
+        for threshold, value in (node.inputs, node.inputs[::-1]):
+            if threshold.const is not None and value.const is None and (seen := self.statistics.seen(value)).size:
+                margin = (seen[-1] - seen[0]) / 16 or 1
+                ends = np.clip(self.statistics.seen(threshold), seen[0] - margin, seen[-1] + margin)
+                self._demands[self._groups[value]][threshold] = Demand(np.repeat(ends * 1.02, 512), 0, EVERYTHING)
 
     def _least_width(self, node: Node) -> float:
         """A result that nearly cancels gets no finer steps than this: they would overflow the kernel's multiplier."""

@@ -13,6 +13,7 @@ from ...ops.traits import Layer
 LSTM = "tfl.UNIDIRECTIONAL_SEQUENCE_LSTM"
 LSTM_WEIGHTS, LSTM_BIASES, LSTM_HIDDEN, LSTM_CELL = range(1, 9), range(12, 16), 18, 19
 BIAS_TYPES = {"int8": "int32", "int16": "int64"}
+COMPARABLE = (1 / 128, 1.0)  # the kernels round real values to 1/256, and abort on a scale of 1 or more
 
 
 class Scaling(Enum):
@@ -21,6 +22,7 @@ class Scaling(Enum):
     OWN = auto()  # the kernel rescales
     SHARED = auto()  # all have one scale, and the op only picks or moves elements
     AVERAGED = auto()  # all have one scale, and the op mixes elements
+    COMPARED = auto()  # the operands have one scale, which must lie in `COMPARABLE`
     CARRIED = auto()  # a loop, a branch or state: each value keeps its scale on the way through
 
 
@@ -31,11 +33,11 @@ def _builtins(scaling: Scaling, names: str) -> dict[str, Scaling]:
 _SCALINGS = {
     **_builtins(
         Scaling.OWN,
-        """ABS ADD ARG_MAX ARG_MIN BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D ELU EQUAL EXP FULLY_CONNECTED GELU GREATER
-        GREATER_EQUAL HARD_SWISH L2_NORMALIZATION LEAKY_RELU LESS LESS_EQUAL LOG LOGISTIC LOG_SOFTMAX MEAN MUL NOT_EQUAL
-        PRELU RELU RELU_0_TO_1 RELU_N1_TO_1 RSQRT SHAPE SOFTMAX SQUARED_DIFFERENCE SUB SUM TANH TRANSPOSE_CONV
-        UNIDIRECTIONAL_SEQUENCE_LSTM""",
+        """ABS ADD ARG_MAX ARG_MIN BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D ELU EXP FULLY_CONNECTED GELU HARD_SWISH
+        L2_NORMALIZATION LEAKY_RELU LOG LOGISTIC LOG_SOFTMAX MEAN MUL PRELU RELU RELU_0_TO_1 RELU_N1_TO_1 RSQRT SHAPE
+        SOFTMAX SQUARED_DIFFERENCE SUB SUM TANH TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM""",
     ),
+    **_builtins(Scaling.COMPARED, "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL"),
     **_builtins(Scaling.SHARED, "EMBEDDING_LOOKUP MAXIMUM MAX_POOL_2D MINIMUM REDUCE_MAX REDUCE_MIN RELU6"),
     **_builtins(Scaling.AVERAGED, "AVERAGE_POOL_2D RESIZE_BILINEAR TOPK_V2"),
     **dict.fromkeys(("while", "if", "state.read", "state.write"), Scaling.CARRIED),
