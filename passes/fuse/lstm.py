@@ -138,7 +138,8 @@ class _Fusion:
         if lstm in needs and any(lstm in nx.descendants(needs, other) | {other} for other in needs[lstm]):
             return "its input is computed along with its steps, and the fused op takes the whole sequence at once"
         if any(node in needs for node in lstm.nodes):
-            return "more than its outputs is used, such as its last cell state, which the fused op does not give"
+            advice = "if only an output of the model needs that, leave it out with --outputs"
+            return f"the fused op gives only the outputs, and more is used, such as the last cell state; {advice}"
         return None
 
     def _rewrite(self, lstms: Sequence[Lstm], replaced: Sequence[Value]) -> None:

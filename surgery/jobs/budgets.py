@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from ..errors import Blocker, LimitError, Refusal, UsageError
 from ..ir import Model, Value
+from ..limits import Limits
 from ..rewrite import Context, Note, pipeline
 from ..rewrite.context import Options
 from ..rewrite.passes import Role
@@ -17,6 +18,7 @@ from .memory import Footprint, Memory, as_read, as_written, has_arena, warn_of_g
 
 Extra = TypeVar("Extra")
 _SHOWN = 4
+_LEAST_PER_OPERATOR = 64  # bytes, of the arena and of the file alike
 
 
 class _Budget(NamedTuple):
@@ -85,8 +87,12 @@ def _search(first: Context, repair: Callable[[Context], tuple[Context, Extra]]) 
     for free, costly in _choices(first, exceeded, budgets):
         if idle.intersection(costly):
             continue
+        trial = first.afresh(original.copy(), requested=first.requested.union(free, costly))
+        if set(costly) & set(first.named(Role.TRADES_MEMORY)):
+            trial.limits = _without_hopeless_unrolling(first.limits, budgets, misses)
         try:
-            job, extra = repair(first.afresh(original.copy(), requested=first.requested.union(free, costly)))
+            job, extra = repair(trial)
+            job.limits = first.limits
             footprint = as_written(job)
         except (Refusal, LimitError):
             continue
@@ -98,6 +104,12 @@ def _search(first: Context, repair: Callable[[Context], tuple[Context, Extra]]) 
             return job, extra
         misses.append(_Miss(job.model, footprint))
     raise _refusal(first, budgets, misses)
+
+
+def _without_hopeless_unrolling(limits: Limits, budgets: Sequence[_Budget], misses: Sequence[_Miss]) -> Limits:
+    """A long loop takes long to unroll, and its operators alone would outweigh the best repair so far."""
+    room = max(max(budget.limit, min(budget.used_by(miss.footprint) for miss in misses)) for budget in budgets)
+    return replace(limits, unrolled_nodes=min(limits.unrolled_nodes, room // _LEAST_PER_OPERATOR + 1))
 
 
 def _choices(

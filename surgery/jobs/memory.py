@@ -18,6 +18,7 @@ from ..runtimes.registry import Quirk
 
 # An arena that grows by both this factor and these bytes is worth a warning.
 _GROWTH_FACTOR, _GROWTH_BYTES = 2, 8192
+_USUAL_BOOKKEEPING = 8192
 
 
 class Footprint(NamedTuple):
@@ -88,7 +89,7 @@ def warn_of_growth(context: Context, memory: Memory) -> None:
     before, after = memory.before.arena, memory.after.arena if memory.after else None
     if after is None or context.options.ram is not None:
         return
-    modest = before.size if before else after.buffers
+    modest = before.size if before else after.buffers + _USUAL_BOOKKEEPING
     if after.size < max(_GROWTH_FACTOR * modest, modest + _GROWTH_BYTES):
         return
     opening = f"grows from {before.size:,} to {after.size:,} bytes" if before else f"is {after.size:,} bytes"
