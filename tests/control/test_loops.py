@@ -93,5 +93,5 @@ def test_branches_of_different_shapes_are_explained():
 def test_a_loop_that_came_through_onnx_is_unrolled():
     """There the step works out whether to go on, and the count is only a safeguard."""
     exported = surgery.fix(recurrence(fixed(9), 32), target="onnx", verify="off")
-    assert exported.ops_after["while"] == 1
+    assert exported.ops_after["Loop"] == 1
     assert surgery.fix(exported, target="tf-mobile", verify="require").ops_after["MatMul"] == 9
