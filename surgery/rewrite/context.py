@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..dialects import lower
-from ..ir import CONST, Array, Builder, Model, Node, Value
+from ..ir import CONST, INPUT, Array, Builder, Model, Node, Type, Value
 from ..ir.builder import NoteKind
 from ..ir.inference import FREE_GROWTH
 from ..limits import Limits
@@ -159,6 +159,14 @@ class RuleBuilder(Builder):
         A rule that only trades an op for its peer asks this first, so that legalization does not wander in circles.
         """
         return any(map(self.target.computes, ops))
+
+    def reads_conditions(self, count: int | None) -> bool:
+        """Whether the target can make numbers of so many bools. Early releases of TFLite Micro can only compare."""
+        if self.target.dialect != "tfl":
+            return self.has("tf.Cast", "tf.Select", "tf.SelectV2")
+        flags, numbers = (Node(INPUT, (), [Type(dtype, (count or 2,))]).output for dtype in ("bool", "float32"))
+        forms = {"tfl.CAST": [flags], **dict.fromkeys(("tfl.SELECT", "tfl.SELECT_V2"), (flags, numbers, numbers))}
+        return any(self.target.objection(Node(op, operands, [numbers.type])) is None for op, operands in forms.items())
 
     def lower(self, node: Node) -> list[Value] | None:
         """Build a hub node from the target's own ops. None if it has none for this node."""

@@ -60,7 +60,7 @@ class Term:
 
     def exceeds(self, other: Any) -> Term:
         """1 where this term is greater than `other` and 0 elsewhere, in this term's type."""
-        if self.b.has("tf.Greater", "tf.Less") and self.b.has("tf.Cast", "tf.Select", "tf.SelectV2"):
+        if self.b.has("tf.Greater", "tf.Less") and self.b.reads_conditions(self.value.type.size):
             return self.op("Greater", other).cast(self.dtype)
         if self.dtype in INTEGERS:
             return (self - other).clip(0, 1)
@@ -72,7 +72,7 @@ class Term:
 
     def matches(self, other: Any) -> Term:
         """1 where this term equals `other` and 0 elsewhere."""
-        if self.b.has("tf.Equal"):
+        if self.b.has("tf.Equal") and self.b.reads_conditions(self.value.type.size):
             return self.op("Equal", other).cast(self.dtype)
         return 1 - abs(self - other).exceeds(0)
 
