@@ -55,9 +55,7 @@ def _ask(model: Model, file: Path | None, job: Context, workers: Workers) -> Opi
     if tryout.complaint:
         return Opinion(title, Blocker("(model)", (), f"{title} refuses it", runtime_error=tryout.complaint))
     if tryout.doubt:
-        return Opinion(
-            title, None, f"{title} loads it but failed on zeros, which may be no valid input: {tryout.doubt}"
-        )
+        return Opinion(title, None, f"{title} loads it but failed on zeros, perhaps an invalid input: {tryout.doubt}")
     # The format's usual runtime is the reference, so only another one can be found wrong.
     if (tryout.choice.python or tryout.choice.runtime is not usual_runtime(model.format)) and not subject.is_heavy:
         verdict = compare(replace(subject, runtime=""), subject, limits=job.limits, workers=workers)

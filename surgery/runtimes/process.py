@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -97,6 +97,15 @@ class Worker:
     def collect(self) -> list[list[list[Array]] | RuntimeFailure]:
         """For each submitted series, its outputs or why it failed. Raises if the model cannot be loaded."""
         return [self._failure(result) if isinstance(result, str) else result for result in self._receive()]
+
+    @contextlib.contextmanager
+    def hurried(self, seconds: int) -> Iterator[None]:
+        """Within the block, it gives up on a request sooner."""
+        usual, self._seconds = self._seconds, seconds
+        try:
+            yield
+        finally:
+            self._seconds = usual
 
     def try_arena(self, model: Path | bytes, size: int) -> None:
         """Load and invoke a model in TFLite Micro with an arena of `size` bytes; raises if that fails."""

@@ -15,6 +15,9 @@ from ..runtimes.choice import Choice, choices
 from .runners import call_for, is_too_large
 from .subject import Subject
 
+# On zeros, a loop may never end.
+_SECONDS, _HEAVY_SECONDS = 5, 30
+
 
 class Tryout(NamedTuple):
     """`complaint` is what the runtime said, if it refused the file. `doubt` is that of a run that may have
@@ -38,14 +41,16 @@ def try_out(
     if choice is None or (choice.can_wait and not may_wait):
         return None
     inputs = _zeros(subject.model.graph.inputs, limits)
+    worker = choice.worker(workers)
     try:
-        choice.worker(workers).ask("load", file)
+        worker.ask("load", file)
     except RuntimeFailure as failure:
         return None if isinstance(failure, RuntimeUnavailable) else Tryout(choice, str(failure))
     if inputs is None:
         return Tryout(choice)
     try:
-        choice.worker(workers).run(file, [call_for(subject.model.graph, inputs, choice.runtime)])
+        with worker.hurried(_HEAVY_SECONDS if subject.is_heavy else _SECONDS):
+            worker.run(file, [call_for(subject.model.graph, inputs, choice.runtime)])
     except RuntimeFailure as failure:
         is_certain = not isinstance(failure, RuntimeUnavailable) and _are_valid(inputs, subject, limits)
         return Tryout(choice, str(failure)) if is_certain else Tryout(choice, doubt=str(failure))

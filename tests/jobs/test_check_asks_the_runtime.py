@@ -3,13 +3,16 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import require
 from workbench.commands import surgery_command
 
 import surgery
 from surgery.errors import VerificationError
+from surgery.ir import build_graph
 from surgery.testing import build_model, f32, i32, one_op, weights
+from surgery.verification import tryout
 
 FAULTS = Path(__file__).with_name("faults")
 
@@ -72,3 +75,15 @@ def test_a_result_must_load_even_if_the_original_cannot_be_run(tmp_path):
     with pytest.raises(VerificationError, match="LiteRT refuses the result"):
         surgery.fix(nonsense, tmp_path / "out.tflite", target=believing(tmp_path, "litert"))
     assert not (tmp_path / "out.tflite").exists()
+
+
+def test_a_loop_that_never_ends_on_zeros_is_only_a_warning(monkeypatch):
+    def doubling(b, x):
+        small = build_graph([x.type], lambda b, x: b.op("tfl.LESS", x, np.float32(100)))
+        double = build_graph([x.type], lambda b, x: b.op("tfl.ADD", x, x))
+        return b.emit("while", x, graphs=[small, double])
+
+    monkeypatch.setattr(tryout, "_SECONDS", 1)
+    findings = surgery.check(build_model([f32()], doubling, "tflite"), "tflite")
+    assert not findings.blockers
+    assert "no answer within 1 seconds" in findings.notes[-1].text
