@@ -86,6 +86,9 @@ def compare_files(
         Subject(before, files[0] if is_whole and before.path else None),
         Subject(after, None if shared else files[1], target.runtime if target else ""),
     )
-    verdict = compare_for_target(first, second, options, rules_checked=False, pinned=job.pinned, limits=limits)
+    # Nobody has said how the second model was made, so it may have been rounded anew.
+    verdict = compare_for_target(
+        first, second, options, rules_checked=False, pinned=job.pinned, inexact=True, limits=limits
+    )
     verdict.warnings += [f"assumed: {note.text}" for note in job.notes if note.kind == "assumed"]
     return verdict

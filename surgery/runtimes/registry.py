@@ -22,6 +22,7 @@ class Quirk(StrEnum):
     MANUAL_VARIABLES = auto()
     MERGES_CONSTANTS = auto()
     OVERLAPS_UNREAD_INPUTS = auto()
+    NEEDS_INPUTS_READ = auto()
     OVERWRITES_VIEWS = auto()
     REQUANTIZES_WEIGHTS = auto()
     SCARCE_RAM = auto()
@@ -143,7 +144,12 @@ _BUILT_IN = (
         format="pb",
         adapter="surgery.runtimes.adapters.opencv:GraphDefAdapter",
         package="cv2",
-        quirks=[Quirk.CHANNELS_FIRST_PORTS, Quirk.LAYOUT_FROM_TRANSPOSES, Quirk.MERGES_CONSTANTS],
+        quirks=[
+            Quirk.CHANNELS_FIRST_PORTS,
+            Quirk.LAYOUT_FROM_TRANSPOSES,
+            Quirk.MERGES_CONSTANTS,
+            Quirk.NEEDS_INPUTS_READ,
+        ],
         release="4",
     ),
     Runtime(
@@ -160,7 +166,7 @@ _BUILT_IN = (
         format="tflite",
         adapter="surgery.runtimes.adapters.armnn:Adapter",
         package="pyarmnn",
-        quirks=[Quirk.OVERWRITES_VIEWS, Quirk.TRUSTS_STORED_SHAPES],
+        quirks=[Quirk.NEEDS_INPUTS_READ, Quirk.OVERWRITES_VIEWS, Quirk.TRUSTS_STORED_SHAPES],
         release="20.08",
         fixed_sizes=True,
     ),
