@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from surgery.ext import Context, Graph, Model, ModelError, Phase, UsageError, Value, did_you_mean, graph_pass
+from surgery.ext import (
+    Context,
+    Graph,
+    Model,
+    ModelError,
+    Phase,
+    Quirk,
+    Refusal,
+    UsageError,
+    Value,
+    did_you_mean,
+    graph_pass,
+)
 
 from ..control.functions import inline_functions
-from ..order import Bind, Structure
+from ..order import Bind, Finish, Structure
 from ..training.editing import forget_input
 from ..training.handles import share_predicates
 from .cutting import cut_at, drop_unreachable, feed_piped_defaults
@@ -56,6 +68,20 @@ def drop_unused(model: Model, context: Context) -> None:
     """Remove the nodes that no output needs, and the placeholders that only training read."""
     for graph in model.graphs if model.dialect == "tf" else ():
         _drop_unused_inputs(model, graph, context, is_news=True)
+
+
+@graph_pass("drop-unused", Phase.FINISH, priority=Finish.SHARED_WEIGHTS)
+def drop_unread_inputs(model: Model, context: Context) -> None:
+    """Folding may leave an input unread, and some runtimes then fail on every run."""
+    if Quirk.NEEDS_INPUTS_READ not in context.target.quirks:
+        return
+    drop_unused.function(model, context)
+    for value in model.graph.inputs:
+        if not value.is_used:
+            raise Refusal(
+                f"{context.target.name} cannot run a model with an input that nothing reads. "
+                f"No output depends on '{value.label}'; remove it with --set {value.label}=0."
+            )
 
 
 def _drop_unused_inputs(model: Model, graph: Graph, context: Context, is_news: bool) -> None:

@@ -130,8 +130,10 @@ def transpose_in_five_axes(node: Node, b: RuleBuilder) -> Value | None:
 @rule("opencv-layout", "tf.Reshape", priority=Tier.PREPARATION)
 def row_from_two(node: Node, b: RuleBuilder) -> Value | None:
     """Add the steps that keep OpenCV from mistaking a tensor's layout, or from merging ops wrongly."""
-    if not _is_refused(node, b) or node.output.rank != 4 or shape_of(node.output)[1] != 1:
+    if not _is_refused(node, b) or node.output.rank != 4:
         return None
+    if shape_of(node.output)[1] != 1:  # OpenCV takes a height of -1 for 1
+        return b.reshape(node.inputs[0], node.output.static_shape())
     batch, _, width, depth = shape_of(node.output)
     row = reshape(b, node.inputs[0], (batch, product((width, depth))))
     return take(b, reshape(b, b.op("tf.ConcatV2", row, row, -1), (batch, 2, width, depth)), 1, range(1))
@@ -200,7 +202,7 @@ def _separate(node: Node, context: Context) -> None:
     b = RuleBuilder(context)
     images = opencv.unmarked_operands(node) + (list(node.inputs[:1]) if opencv.swallows_padding(node) else [])
     operands = [_as_image(b, x) if x in images else x for x in node.inputs]
-    operands = [b.op("tf.Mul", x, 1) if x in opencv.bare_factors(node) else x for x in operands]
+    operands = [b.op("tf.Mul", x, 1) if x in opencv.bare_inputs(node) else x for x in operands]
     if node.op == "tf.Reshape" and opencv.may_pass_for_image(node.inputs[0]):
         operands[0] = b.op("tf.Transpose", operands[0], list(range(operands[0].static_rank())))  # unmarks it
     if opencv.misses_reordering(node):

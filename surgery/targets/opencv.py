@@ -47,13 +47,26 @@ def opencv_reduction(node: Node) -> bool:
 
 @check("takes images, and matrices along axis 0 or -1")
 def opencv_concatenation(node: Node) -> bool:
-    return node.output.rank != 4 and not (node.output.rank == 2 and node.get("axis") in (0, -1))
+    if node.output.rank == 4:
+        return node.get("axis") == -4
+    return node.output.rank != 2 or node.get("axis") not in (0, -1)
+
+
+@check("mirrors only the height and width of an image")
+def opencv_mirror(node: Node) -> bool:
+    margins = node.inputs[1].const
+    return margins is not None and bool(margins[[0, -1]].any())
+
+
+@check("makes no layer of an op on constants alone")
+def opencv_data(node: Node) -> bool:
+    return node.op != "tf.Identity" and bool(node.inputs) and all(value.const is not None for value in node.inputs)
 
 
 @check("reorders the elements of a result that is one row of an image")
 def opencv_reshape(node: Node) -> bool:
     sizes = node.inputs[1].ints() or []
-    return len(sizes) == 4 and set(sizes[:2]) <= {1, -1} and 1 not in sizes[2:]
+    return len(sizes) == 4 and set(sizes[:2]) <= {1, -1} and sizes[3] != 1 and sizes[1:3] != [1, 1]
 
 
 @check("cannot transpose an image")
@@ -145,9 +158,14 @@ def is_bad_addition(node: Node) -> bool:
     return marks_matrix or (_vector(node) is not None and (node.output.shape or [None])[0] != 1)
 
 
-def bare_factors(node: Node) -> list[Value]:
-    """The graph inputs in a product of two tensors, for which OpenCV fails to work out the shapes."""
-    if node.op not in ("tf.Mul", "tf.RealDiv") or any(value.const is not None for value in node.inputs):
+def bare_inputs(node: Node) -> list[Value]:
+    """The graph inputs that a node cannot read directly.
+
+    OpenCV fails to work out the shapes of a product of two tensors. It has the operands of a concatenation computed
+    in their places in the result, and nothing computes an input.
+    """
+    is_product = node.op in ("tf.Mul", "tf.RealDiv") and all(value.const is None for value in node.inputs)
+    if not is_product and node.op != "tf.ConcatV2":
         return []
     return [value for value in node.inputs if value.node.op == INPUT]
 
@@ -167,7 +185,16 @@ def loses_name(node: Node) -> bool:
 @check("would take an image for other data, or the reverse", final=True)
 def opencv_layout(node: Node) -> bool:
     is_misread = node.op == "tf.Reshape" and (may_pass_for_image(node.inputs[0]) or misses_reordering(node))
-    return is_misread or bool(unmarked_operands(node) or bare_factors(node))
+    return is_misread or bool(unmarked_operands(node) or bare_inputs(node))
+
+
+@check("cannot multiply or divide two tensors when only some inputs have fixed sizes", final=True)
+def opencv_known_inputs(node: Node) -> bool:
+    """It works out their shapes while importing, from those inputs whose shapes it has noted."""
+    if node.graph is None or any(value.const is not None for value in node.inputs):
+        return False
+    shapes = [value.shape or (None,) for value in node.graph.inputs]
+    return len({None in shape[len(shape) == 4 :] for shape in shapes}) > 1
 
 
 @check("would be merged wrongly with its neighbour", final=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from tflite_dialect.making import bias_for, builtin, inputs_for, lstm, quantized
 
+import surgery
 from surgery.ir import Type
 from surgery.targets import load_target
 from surgery.testing import boolean, build_model, f32, i8, i16, i32, i64, op_counts, u8, weights
@@ -80,3 +81,16 @@ def test_nnapi_keeps_float16_weights(target):
     assert not blocked_ops(model, target)
     assert op_counts(repaired(model, target))["tfl.DEQUANTIZE"] == 1
     assert_mended(model, target, inputs_for(model))
+
+
+@pytest.mark.parametrize("sizes", [[1, 4], [1, -1], [2, 1, 2]])
+def test_the_parser_splits_into_unequal_parts_rightly(sizes):
+    model = builtin("SPLIT_V", f32(2, 5), sizes, 1, num_splits=len(sizes))
+    assert_mended(model, "armnn-parser", inputs_for(model))
+
+
+def test_the_parser_is_not_given_an_input_that_nothing_reads():
+    model = build_model({"x": f32(2), "mask": f32(2)}, lambda b, x, mask: b.op("tfl.RELU", x))
+    with pytest.raises(surgery.Refusal, match="--set mask=0"):
+        repaired(model, "armnn-parser")
+    assert [value.label for value in repaired(model, "armnn-parser", values={"mask": 0}).graph.inputs] == ["x"]

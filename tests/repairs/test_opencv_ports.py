@@ -60,3 +60,18 @@ def test_an_onnx_model_keeps_its_blobs(tmp_path):
     # The adapter moves the channels of a .pb's ports to the front for OpenCV, and back.
     (answer,) = run_in(runtime_of("opencv"), result.to_bytes(), [np.moveaxis(blob, 1, -1)], ["y"])
     assert_close([np.moveaxis(answer, -1, 1)], run_in("onnxruntime", path, [blob]))
+
+
+@pytest.mark.parametrize(
+    ("types", "body"),
+    [
+        ([f32(1, 3)], lambda b, x: b.op("tf.ConcatV2", x, weights(1, 3), 0)),
+        ([f32(1, 3), f32(1, 2)], lambda b, x, y: b.op("tf.ConcatV2", x, y, -1)),
+        ([f32(1, 2, 1, 3)], lambda b, x: b.op("tf.ConcatV2", x, b.op("tf.Tanh", x), -4)),
+        ([f32(1, 2, 2, 3)], lambda b, x: b.op("tf.MirrorPad", x, [[0, 0], [1, 0], [0, 0], [1, 1]], mode="REFLECT")),
+        ([f32(3, 2, 4)], lambda b, x: b.op("tf.Relu", b.op("tf.Reshape", x, [1, -1, 1, 4]))),
+    ],
+)
+def test_forms_that_the_importer_misreads(types, body):
+    model = build_model(types, body)
+    assert_mended(model, "opencv", inputs_for(model))

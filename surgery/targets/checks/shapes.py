@@ -36,6 +36,11 @@ def spelt_out_sizes(node: Node) -> bool:
     return -1 in (node.inputs[2].ints() or ())
 
 
+@check("takes parts from the wrong places unless they are equally long")
+def equal_parts(node: Node) -> bool:
+    return len(set(node.inputs[1].ints() or ())) > 1
+
+
 @check("needs its axes to be next to each other")
 def adjacent_axes(node: Node) -> bool:
     rank, axes = node.inputs[0].rank, node.inputs[1].const
