@@ -87,11 +87,12 @@ def not_to_equal(x: Term) -> Term:
 def as_mask(b: RuleBuilder, condition: Value, depth: int = _LOOK_BACK) -> Term:
     """A condition as float32 ones and zeros.
 
-    Where the op that made it is one that the target refuses, the mask is computed from that op's operands instead, so
-    that no bool tensor is left.
+    Where the target refuses the op that made it, or cannot make numbers of it, the mask is computed from that op's
+    operands instead, so that no bool tensor is left.
     """
     node = condition.node
-    if depth and node.op.startswith(("tf.", "tfl.")) and b.target.objection(node) is not None:
+    is_usable = b.reads_conditions(condition.type.size) and b.target.objection(node) is None
+    if depth and node.op.startswith(("tf.", "tfl.")) and not is_usable:
         if node.op.startswith("tfl.") and node.spec and node.spec.definition:
             return as_mask(b, expand(node, b)[condition.index], depth - 1)  # a comparison of quantized values
         mask = _mask_from_operands(b, condition, depth - 1)
