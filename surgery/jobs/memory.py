@@ -54,7 +54,7 @@ def as_read(model: Model, context: Context) -> Footprint:
     """The footprint of the file that a model was read from."""
     if has_arena(context) and isinstance(model.origin, StoredModel):
         with suppress(ModelError):  # the repair may yet cut the malformed part away
-            return Footprint(model.file_size, compute_arena(bytes(model.origin.file), context.options.chip))
+            return Footprint(model.file_size, _computed(bytes(model.origin.file), context))
     return Footprint(model.file_size, None)
 
 
@@ -75,12 +75,16 @@ def measure(context: Context, before: Footprint, path: Path) -> Memory:
     return memory
 
 
+def _computed(contents: bytes, context: Context) -> Arena:
+    return compute_arena(contents, context.options.chip, context.target.runtime)
+
+
 def _arena_of(contents: bytes, context: Context) -> Arena:
     """Only the real runtime knows what a custom op takes, so only then is it started."""
-    arena = compute_arena(contents, context.options.chip)
+    arena = _computed(contents, context)
     if arena.unknown_ops:
         with Workers() as workers, suppress(RuntimeFailure):
-            return confirmed_arena(contents, context.options.chip, workers["tflite-micro"])
+            return confirmed_arena(contents, context.options.chip, workers["tflite-micro"], context.target.runtime)
     return arena
 
 

@@ -134,6 +134,16 @@ def test_cortex_m_keeps_room_for_four_windows():
     assert [held.bytes for held in peak if "scratch" in held.origin] == [4 * 80]
 
 
+def test_the_libraries_of_2022_get_more_room():
+    """TensorFlowLite_ESP32, built for this host, loads this file in 3,344 bytes."""
+    model = sequence_model(lambda b, xs: b.transpose(run(b, xs, [cell()])[0], [1, 0, 2]), batch=2)
+    old, new = (
+        surgery.fix(model, target=target, passes="fuse-lstm", verify="off").as_dict()["arena"]
+        for target in ("tflite-micro-2022", "tflite-micro-2024")
+    )
+    assert new < 3344 <= old < 5000
+
+
 def test_an_unknown_chip_is_named():
     with pytest.raises(UsageError, match="Did you mean 'esp32-s3'"):
         compute_arena(contents_of(builtin("NEG", f32(4))), "esp32s3")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .layout import Operator, aligned
@@ -40,13 +40,18 @@ OWN_DATA = {name: count for count, names in _OWN_DATA.items() for name in names.
 _RESCALING = 48  # what a kernel keeps to rescale integers
 _SOFTMAX_TABLE = 2 * 513
 _TRANSPOSED_COPY = 32 + 32  # a tensor's record and its shape
+_OLD_RECORD, _OLD_LSTM_RECORD = 32, 512
 
 
 class Needs(NamedTuple):
-    """`kept` bytes are the operator's for good. Each buffer of `scratch` is its own only while it runs."""
+    """`kept` bytes are the operator's for good. Each buffer of `scratch` is its own only while it runs.
+
+    While the model loads, a kernel opens a full record of each operand, and `reopens` them this often.
+    """
 
     kept: int = 0
     scratch: tuple[int, ...] = ()
+    reopens: int = 0
 
 
 Kernels = Mapping[str, Callable[[Operator], Needs]]
@@ -66,7 +71,7 @@ def _unpacked_weights(op: Operator) -> tuple[int, ...]:
 
 
 def _convolution(op: Operator) -> Needs:
-    return Needs(_multipliers(op.outputs[0].shape[-1]), _unpacked_weights(op))
+    return Needs(_multipliers(op.outputs[0].shape[-1]), _unpacked_weights(op), reopens=1)
 
 
 def _fully_connected(op: Operator) -> Needs:
@@ -78,7 +83,7 @@ def _transpose_conv(op: Operator) -> Needs:
     """Integers are summed in a buffer of four times their width."""
     result, bias = op.outputs[0], op.inputs.get(3)
     widened_bias = (8 * bias.size,) if bias and bias.dtype == "int16" else ()
-    return Needs(_multipliers(result.shape[-1]), (*widened_bias, 4 * result.bytes) if is_integer(op) else ())
+    return Needs(_multipliers(result.shape[-1]), (*widened_bias, 4 * result.bytes) if is_integer(op) else (), 1)
 
 
 def _batch_matmul(op: Operator) -> Needs:
@@ -112,8 +117,23 @@ REFERENCE: Kernels = {
 }
 
 
-def needs_of(op: Operator, chip: Kernels) -> Needs:
-    """What an operator takes: its reference kernel's needs, and what a chip's kernel asks for on top."""
-    parts = [kernels[op.name](op) for kernels in (REFERENCE, chip) if op.name in kernels]
+def _old_lstm(op: Operator) -> Needs:
+    """The integer kernel keeps eight vectors of summed weights, and has two more buffers."""
+    if not is_integer(op):
+        return Needs(_OLD_LSTM_RECORD, reopens=1)
+    return Needs(_OLD_LSTM_RECORD + 8 * aligned(op.inputs[12].bytes), (op.inputs[19].size, 4 * op.inputs[19].size), 3)
+
+
+# What the libraries of 2022 and 2023 take on top: an upper bound, from TensorFlowLite_ESP32 and Chirale_TensorFlowLite.
+OLD_LIBRARIES: Kernels = {
+    **dict.fromkeys(OWN_DATA, lambda op: Needs(_OLD_RECORD)),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _old_lstm,
+}
+
+
+def needs_of(op: Operator, builds: Sequence[Kernels]) -> Needs:
+    """What an operator takes: its reference kernel's needs, and what a chip or a library asks for on top."""
+    parts = [kernels[op.name](op) for kernels in (REFERENCE, *builds) if op.name in kernels]
     kept = OWN_DATA.get(op.name, 0) + sum(part.kept for part in parts)
-    return Needs(kept, tuple(size for part in parts for size in part.scratch if size > 0))
+    scratch = tuple(size for part in parts for size in part.scratch if size > 0)
+    return Needs(kept, scratch, sum(part.reopens for part in parts))

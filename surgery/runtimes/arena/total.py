@@ -9,12 +9,14 @@ from typing import NamedTuple
 from ...errors import ModelError
 from ...ir.inference import MALFORMED
 from ..process import RuntimeFailure, RuntimeUnavailable, Worker
+from ..registry import RUNTIMES
 from .chips import kernels_of
-from .kernels import OWN_DATA, Kernels, needs_of
+from .kernels import OLD_LIBRARIES, OWN_DATA, Kernels, needs_of
 from .layout import Operator, Subgraph, Tensor, aligned, read_subgraphs
 from .planner import Buffer, Timeline, place
 from .search import smallest_arena
 
+_LAST_OLD_YEAR = 2023
 # The sizes of Micro's records on a 64-bit host.
 _ALLOCATOR = 480 + 48  # and what aligning the records may waste
 _SUBGRAPH, _OPERATOR, _TENSOR, _SCRATCH_HANDLE, _VARIABLE = 24, 64, 24, 8, 40
@@ -50,22 +52,27 @@ class Arena:
     is_confirmed: bool = False
 
 
-def compute_arena(contents: bytes, chip: str | None = None) -> Arena:
-    """The arena that a .tflite file needs with a chip's kernels, or with the reference ones. It runs nothing."""
-    kernels = kernels_of(chip)
+def compute_arena(contents: bytes, chip: str | None = None, runtime: str | None = None) -> Arena:
+    """The arena that a .tflite file needs with a chip's kernels, or with the reference ones. It runs nothing.
+
+    `runtime` is a target's, such as "tflite-micro-2022".
+    """
+    release = RUNTIMES[runtime].release if runtime and runtime in RUNTIMES else ""
+    is_old = release.isdecimal() and int(release) <= _LAST_OLD_YEAR
+    kernels = [kernels_of(chip), OLD_LIBRARIES if is_old else {}]
     try:
         return replace(_add_up(read_subgraphs(contents), kernels), chip=chip)
     except (*MALFORMED, RecursionError) as error:
         raise ModelError(f"the arena cannot be worked out, since an operator is malformed: {error!r}") from error
 
 
-def confirmed_arena(contents: bytes, chip: str | None, worker: Worker) -> Arena:
+def confirmed_arena(contents: bytes, chip: str | None, worker: Worker, runtime: str | None = None) -> Arena:
     """As `compute_arena`, and tried once in the real TFLite Micro. What that needs beyond the figure is added.
 
     Without the runtime, the figure stays unconfirmed. Raises `RuntimeFailure` if the model runs in no arena.
     """
-    arena = compute_arena(contents, chip)
-    reference = compute_arena(contents).size if chip else arena.size
+    arena = compute_arena(contents, chip, runtime)
+    reference = compute_arena(contents).size
     try:
         try:
             worker.try_arena(contents, reference)
@@ -79,7 +86,7 @@ def confirmed_arena(contents: bytes, chip: str | None, worker: Worker) -> Arena:
     return replace(arena, size=arena.size + missing, unknown_ops=(), is_confirmed=True)
 
 
-def _add_up(subgraphs: Sequence[Subgraph], kernels: Kernels) -> Arena:
+def _add_up(subgraphs: Sequence[Subgraph], kernels: Sequence[Kernels]) -> Arena:
     operators = [op for subgraph in subgraphs for op in subgraph.operators]
     tensors = [tensor for subgraph in subgraphs for tensor in subgraph.tensors]
     timeline = Timeline(subgraphs, lambda op: needs_of(op, kernels).scratch)
@@ -93,7 +100,7 @@ def _add_up(subgraphs: Sequence[Subgraph], kernels: Kernels) -> Arena:
         for side in (subgraphs[0].inputs, subgraphs[0].outputs)
     )
     planning = _POINTER * len(subgraphs) + _LIFETIME * (len(tensors) + scratch) + _PLANNER_ENTRY * len(timeline.buffers)
-    preparing = max(map(_preparing, operators), default=0)
+    preparing = max((_opened(op) * (1 + needs_of(op, kernels).reopens) for op in operators), default=0)
     loading = _REQUEST * (scratch + _SPARE_REQUESTS) + max(aligned(planning) + state, preparing)
     step = timeline.busiest_step()
     alive = sorted((b for b in timeline.buffers if b.first <= step <= b.last), key=lambda buffer: -buffer.bytes)
@@ -113,9 +120,8 @@ def _full_record(tensor: Tensor) -> int:
     return _FULL_TENSOR + (_QUANTIZATION + aligned(4 * (tensor.scales - 1), 8) if tensor.scales else 0)
 
 
-def _preparing(op: Operator) -> int:
-    """A kernel opens a full record of each operand while it prepares, and a convolution does so twice."""
-    return sum(map(_full_record, [*op.inputs.values(), *op.outputs])) * (2 if "CONV" in op.name else 1)
+def _opened(op: Operator) -> int:
+    return sum(map(_full_record, [*op.inputs.values(), *op.outputs]))
 
 
 def _resources(operators: Sequence[Operator]) -> int:
