@@ -18,6 +18,7 @@ from .branches import cover_branches
 from .budget import Thrifty
 from .conditioning import instability, largest_of, spread_of
 from .diagnosis import Witness
+from .doubts import reason_to_doubt
 from .measure import LOOSE, TIGHT, Tolerance, weakness
 from .pairing import InterfaceMismatch, pair, pinned_value
 from .runners import Evaluated, Outputs, Real, Runner, Side, Trial, runners
@@ -167,7 +168,7 @@ class _Comparison:
         if given:
             has_state = before.subject.has_state or after.subject.has_state
             return GivenTrials(given, self._entries[0], samplers[self._entries[0]], self._references[0], has_state)
-        return MadeUpTrials(samplers, after.subject.has_state, before.subject.is_heavy)
+        return MadeUpTrials(samplers, after.subject.has_state, before.subject)
 
     def _is_refusal(self, error: SurgeryError) -> bool:
         is_real = isinstance(error, RuntimeFailure) and not isinstance(error, RuntimeUnavailable)
@@ -177,9 +178,10 @@ class _Comparison:
         if isinstance(outcome := result.run(first)[0], RuntimeFailure):
             raise outcome  # many refusals come only with the first run
         score = self._score(original, result, source, first)
-        if score.faults and (doubt := self._doubt_of(original, score.faults[0].trial)):
-            self._warnings.append(f"{original.title} miscomputes the original ({doubt}), so the evaluator ran it")
-            score = self._score(self._references[0], result, source, first)
+        with suppress(*_CANNOT_RUN):
+            if score.faults and (doubt := reason_to_doubt(original, score.faults[0].trial)):
+                score = self._score(self._references[0], result, source, first)
+                score.warnings.append(f"{original.title} miscomputes the original ({doubt}), so the evaluator ran it")
         if score.faults:
             return self._mismatch(score)
         return self._confirm(score) if score.tolerance == LOOSE else self._agreement(score)
@@ -198,47 +200,33 @@ class _Comparison:
         return score
 
     def _new_score(self, original: Runner, result: Runner) -> Score:
-        old, new = self._before.subject.weight_grids, self._after.subject.weight_grids
-        is_loose = self._coarse or bool(new - old) or (self._inexact and bool(old))
-        tolerance = self._override or (LOOSE if is_loose else TIGHT)
-        return Score(
-            original, result, self._references, tolerance, partial(self._noise, original, result), self._coarse
-        )
+        tolerance = self._override or (LOOSE if self._is_loose else TIGHT)
+        # Rounded weights may tip any element of a steep model, and the second comparison does not let them.
+        shared = 1.0 if self._rounds_only_weights else 0.9 if self._coarse else 0.5
+        return Score(original, result, self._references, tolerance, partial(self._noise, original, result), shared)
 
     def _noise(self, original: Runner, result: Runner, trial: Trial) -> Outputs | None:
         """The evaluator can nudge every step, but it does not round as a runtime's coarse kernels do."""
-        before, after = self._before.subject, self._after.subject
         noise = None if self._coarse else instability(self._references[0], trial, False)
         noise = noise or instability(original, trial, self._coarse)
-        if self._override or self._rounds_between_nodes or before.weight_grids == after.weight_grids:
+        if not self._rounds_only_weights:
             return noise
         # Weights were rounded. What that does in the evaluator is let through here, since `_confirm` checks it.
         with suppress(*_CANNOT_RUN):
             first, second = (reference.run([trial])[0] for reference in self._references)
             noise = largest_of(noise, spread_of(first, [second]))
-            return noise if before.rounds_coarsely else largest_of(noise, instability(result, trial, self._coarse))
+            if not self._before.subject.rounds_coarsely:
+                noise = largest_of(noise, instability(result, trial, self._coarse))
         return noise
-
-    def _doubt_of(self, original: Runner, trial: Trial) -> str:
-        """Why the runtime is wrong about the original, if it is.
-
-        That the evaluator disagrees with it is not enough, since the evaluator may share a mistake with the repair.
-        """
-        doubt = self._before.subject.doubtful_in_litert if isinstance(original, Real) else ""
-        if doubt:
-            with suppress(*_CANNOT_RUN):
-                score = self._new_score(self._references[0], original)
-                score.add([trial])
-                return doubt if score.faults else ""
-        return ""
 
     def _confirm(self, loose: Score) -> Verdict:
         """The loose tolerance could hide a fault, so compare again with the rounding taken out."""
-        verdict, trials = self._agreement(loose), [*loose.counted, *loose.set_aside]
+        trials = [*loose.counted, *loose.set_aside]
         tight = Score(loose.before, loose.after, self._references, TIGHT, lambda _: None)
         tight.add(trials)
         if not tight.faults:
-            return replace(verdict, tolerance=TIGHT.share)
+            return self._agreement(tight)
+        verdict = self._agreement(loose)
         try:
             tight = score_unrounded(self._references, loose.after, trials, self._rounds_anew)
         except _CANNOT_RUN:
@@ -259,6 +247,17 @@ class _Comparison:
     @property
     def _rounds_between_nodes(self) -> bool:
         return self._before.subject.has_coarse_activations or self._after.subject.has_coarse_activations
+
+    @property
+    def _rounds_only_weights(self) -> bool:
+        """Whether the models' weights are on different grids, and the evaluator can show that nothing else differs."""
+        is_plain = self._override is None and not self._rounds_between_nodes
+        return is_plain and self._before.subject.weight_grids != self._after.subject.weight_grids and self._is_loose
+
+    @property
+    def _is_loose(self) -> bool:
+        old, new = self._before.subject.weight_grids, self._after.subject.weight_grids
+        return self._coarse or bool(new - old) or (self._inexact and bool(old))
 
     @property
     def _rounds_anew(self) -> bool:

@@ -62,7 +62,7 @@ def with_room(
     types: Sequence[Type], shapes: Shapes, forecast: Forecast, is_taken: Callable[[Shapes], bool]
 ) -> tuple[Shapes, bool]:
     """`shapes`, enlarged where `types` leave them open; and whether the budget left a feature map too small."""
-    seen, is_cramped = {shapes}, False
+    seen, out_of_reach = {shapes}, []
     for kept in _KEPT_AXES:
         far = _grown(types, shapes, kept, _FAR)
         if far in seen:
@@ -75,10 +75,10 @@ def with_room(
         candidates = (_grown(types, shapes, kept, length) for length in _LENGTHS)
         larger = _smallest_with_room(candidates, forecast, distant)
         if larger is None:
-            is_cramped |= _is_cramped(now, distant, minds_windows=False)
+            out_of_reach.append(distant)
         elif larger != shapes and is_taken(larger):
-            shapes, is_cramped = larger, False
-    return shapes, is_cramped
+            shapes = larger
+    return shapes, any(_is_cramped(forecast.maps(shapes), far, minds_windows=False) for far in out_of_reach)
 
 
 def _smallest_with_room(candidates: Iterable[Shapes], forecast: Forecast, distant: Sequence[Map]) -> Shapes | None:

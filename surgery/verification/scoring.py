@@ -33,7 +33,7 @@ class Score:
     """`counted` are the trials that agree, `set_aside` those on which the original is too unstable to tell.
 
     `references` are the evaluator's view of both models, which settles doubts. `noise` says how far rounding alone
-    moves each element; it is asked only when outputs differ. Noise that is `coarse` is spread over all elements.
+    moves each element; it is asked only when outputs differ. Its quantile `shared` is allowed to every element.
     """
 
     def __init__(
@@ -43,10 +43,10 @@ class Score:
         references: tuple[Evaluated, Evaluated],
         tolerance: Tolerance,
         noise: Noise,
-        coarse: bool = False,
+        shared: float = 0.5,
     ) -> None:
         self.before, self.after, self.tolerance = before, after, tolerance
-        self._references, self._noise, self._coarse = references, lru_cache(maxsize=1)(noise), coarse
+        self._references, self._noise, self._shared = references, lru_cache(maxsize=1)(noise), shared
         self.counted: list[Trial] = []
         self.set_aside: list[Trial] = []
         self.faults: list[Fault] = []
@@ -84,7 +84,7 @@ class Score:
         if failing and (noise := self._noise(trial)):
             for number, place in failing:
                 gap, spread = found[number, place], noise[number][place]
-                if _is_explained(gap, spread, self._coarse):
+                if _is_explained(gap, spread, self._shared):
                     beyond = gap.gaps > gap.allowed
                     unstable |= beyond.mean() > _TIES_SHARE
                     found[number, place] = gap._replace(gaps=np.where(beyond, 0, gap.gaps), fault="")
@@ -185,11 +185,11 @@ class Score:
             self.warnings.append(text)
 
 
-def _is_explained(gap: Difference, spread: Array, coarse: bool) -> bool:
+def _is_explained(gap: Difference, spread: Array, shared: float) -> bool:
     """Whether the original moves about as far by itself. A few probes say little of one element amid general noise."""
     if gap.fault:
         return bool(spread.ndim == 0 and np.isinf(spread))
     if spread.shape != gap.gaps.shape:
         return True
-    general = np.quantile(spread, 0.5 if not coarse else 0.9, method="lower")
+    general = np.quantile(spread, shared, method="lower")
     return gap._replace(gaps=np.where(gap.gaps > _NOISE_MARGIN * np.maximum(spread, general), gap.gaps, 0)).passes

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ..ir import CONST, INPUT, Effect, Graph, Model, Node, Type, Value
 from ..ops.traits import Recurrent
-from ..targets import load_target
 
 _HALF = ("float16", "bfloat16")
 _READS_NO_ELEMENT = ("tf.Shape", "tf.Size", "tf.Rank", "tf.ZerosLike", "tf.OnesLike")
@@ -98,15 +97,6 @@ class Subject:
         return any(node.trait(Recurrent) is None for node in fused)
 
     @property
-    def doubtful_in_litert(self) -> str:
-        """Why LiteRT, if it runs this model at all, is known to get it wrong; empty if nothing is known."""
-        if self.model.dialect != "tfl":
-            return ""
-        litert = load_target("tflite")
-        objections = ((node, litert.objection(node)) for node in self.nodes if node.op.startswith("tfl."))
-        return next((f"{node.op.removeprefix('tfl.')}: {why}" for node, why in objections if why), "")
-
-    @property
     def can_saturate(self) -> bool:
         return any(node.hub_op in _SQUASHING for node in {node.op: node for node in self.nodes}.values())
 
@@ -119,6 +109,12 @@ class Subject:
     def is_heavy(self) -> bool:
         """Whether one run costs enough that there should be as few as can be."""
         return self.weight_bytes > 16 << 20 or len(self.nodes) > 5000
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether one run costs so little that there may be several more."""
+        has_loops = "tf.Enter" in self.ops or any(called_graphs(node, self.model) for node in self.nodes)
+        return self.weight_bytes < 1 << 20 and len(self.nodes) < 300 and not has_loops
 
     @cached_property
     def _coarse_values(self) -> list[Value]:

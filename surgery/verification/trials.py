@@ -15,9 +15,11 @@ from .feature_maps import with_room
 from .runners import Run, Runner, Trial
 from .samples import INTEGER_RANGES, OTHER_STYLES, STANDARD, WIDE, Sampler, Style
 from .sizes import Shapes, candidate_shapes, has_open_lengths, other_shapes
+from .subject import Subject
 
 _ATTEMPTS = 200
 _HEAVY_INPUT = 100_000  # elements
+_TINY_INPUT, _TINY_RUNS = 4096, 12  # a tiny model computes few values a run, so a rare one needs more runs
 _STATEFUL_RUNS = 6
 # A model that takes few elements a run needs many runs to fill its buffers.
 _STREAMED_FRAME, _STREAMED_RUNS = 256, 32
@@ -67,8 +69,9 @@ class MadeUpTrials(Trials):
     `has_state` is about the result; whether the original has any is seen when it runs.
     """
 
-    def __init__(self, samplers: Mapping[int, Sampler], has_state: bool, is_heavy: bool) -> None:
-        self._samplers, self._has_state, self._is_heavy = samplers, has_state, is_heavy
+    def __init__(self, samplers: Mapping[int, Sampler], has_state: bool, original: Subject) -> None:
+        self._samplers, self._has_state = samplers, has_state
+        self._is_heavy, self._is_tiny = original.is_heavy, original.is_tiny
         self._result_has_state = has_state
         self._shapes: dict[int, Shapes] = {}
         self._integers: dict[int, tuple[int, int] | None] = {}
@@ -136,6 +139,8 @@ class MadeUpTrials(Trials):
         else:
             variations = variations[:1]
         count = self._runs_per_trial() if self._is_light or self._has_state or not variations else 1
+        if self._is_tiny and self._elements <= _TINY_INPUT and not self._has_state:
+            count = _TINY_RUNS
         trials = [self._trial(STANDARD, count), *([self._trial(WIDE, 1)] if self._is_light else [])]
         return trials + [self._trial(STANDARD, 2 if self._has_state else 1, shapes) for shapes in variations]
 

@@ -56,6 +56,6 @@ def score_unrounded(
     if score.faults:
         pair = Unrounded(before, after, rounds_anew)
         result = pair.result if is_coarse or after.subject.weight_grids else real
-        score = Score(pair.original, result, references, tolerance, pair.noise, has_steps)
+        score = Score(pair.original, result, references, tolerance, pair.noise, 0.9 if has_steps else 0.5)
         score.add(trials)
     return score
