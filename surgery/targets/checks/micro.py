@@ -106,4 +106,4 @@ def centered_hidden_state(node: Node) -> bool:
 
 @check("lets a value that its subgraph does not read overwrite others", final=True)
 def reads_every_input(node: Node) -> bool:
-    return any(not value.uses and not value.is_output for graph in node.graphs for value in graph.inputs)
+    return any(not value.is_used for graph in node.graphs for value in graph.inputs)
