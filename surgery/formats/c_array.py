@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
+import shlex
 from contextlib import suppress
 
 from .sniffing import MODELS, NotAModel, sniff
@@ -16,16 +17,23 @@ _HEAD = 512  # bytes that tell a model from any other array
 _AGAIN = "Copy or generate it again"
 
 
-def embedded_model(source: str) -> memoryview:
-    """The bytes of the one array in `source` that holds a model."""
+def embedded_model(source: str, wanted: str | None = None, file: str = "FILE") -> memoryview:
+    """The bytes of the array in `source` that holds a model: the only one, or the one named `wanted`."""
     code = _COMMENT_OR_STRING.sub(lambda match: match[1] or " ", source)
     if re.match(r"\s*0[xX]", code):  # `xxd -i < model` writes only the numbers
         code = f"model[] = {{{code}}}"
     arrays = [match for match in _ARRAY.finditer(code) if _starts_a_model(match)]
     if not arrays:
         raise NotAModel("is C source, but no array in it holds a model. Give the file that has the array's bytes")
+    names = [match[1] for match in arrays]
+    arrays = [match for match in arrays if wanted in (None, match[1])]
+    if not arrays:
+        raise NotAModel(f"has no model in an array named {wanted}. Its models are: {', '.join(names)}")
+    if len(arrays) > 1 and len({match[1] for match in arrays}) == 1:
+        raise NotAModel(f"holds several models that are all named {arrays[0][1]}. Keep only one in the file")
     if len(arrays) > 1:
-        raise NotAModel(f"holds several models: {', '.join(match[1] for match in arrays)}. Keep only one in the file")
+        choice = shlex.quote(f"{file}:{names[0]}")
+        raise NotAModel(f"holds several models: {', '.join(names)}. Name the one that you mean, as in {choice}")
     name, size, numbers, brace, strings, semicolon = arrays[0].groups()
     if not (brace or semicolon):
         raise NotAModel(f"is truncated: the array {name} never ends. {_AGAIN}")

@@ -32,6 +32,7 @@ class _Request:
     checkpoint: Path | None
     limits: Limits
     wrappings: int = 0
+    array: str | None = None  # which of a C file's arrays to read
 
 
 def load(source: Any, *, checkpoint: str | os.PathLike[str] | None = None, limits: Limits = _DEFAULT_LIMITS) -> Model:
@@ -65,6 +66,11 @@ def _bytes_of(source: Any) -> bytes:
 
 
 def _read_path(path: Path, request: _Request) -> Model:
+    source, _, array = str(path).rpartition(":")
+    if array.isidentifier() and not path.exists() and folders.kind_of(Path(source)) is Kind.C_SOURCE:
+        model = _read_path(Path(source), replace(request, label=source, array=array))
+        model.name = array
+        return model
     file = folders.model_file(path, request.label)
     if file != path:
         request = replace(request, label=f"{request.label} ({file.name})")
@@ -96,7 +102,7 @@ def _unwrap(data: memoryview, kind: Kind, path: Path | None, request: _Request) 
     if kind is Kind.C_SOURCE:
         from .c_array import embedded_model
 
-        model = _read(embedded_model(decode_text(data)), None, request)
+        model = _read(embedded_model(decode_text(data), request.array, str(path or "FILE")), None, request)
         model.container = f"{model.container or model.format} in a C array"
         return model
     from .archives import unpacked
