@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
+from ..formats.c_source import INCLUDE
+from ..formats.c_source import without_comments as without_comments
 from ..formats.tflite.schema import builtin_names
+from .definition import Definition
 from .op_names import full_name
 
 _CUSTOM_METHODS = {
@@ -30,21 +34,32 @@ _IRREGULAR_METHODS = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": "AddUnidirectionalSequenceLSTM",
 }
 
+# The year of the TFLite Micro that has each header.
+_LIBRARIES = {
+    "TensorFlowLite_ESP32.h": 2022,
+    "tensorflow/lite/micro/micro_error_reporter.h": 2022,
+    "ArduTFLite.h": 2023,
+    "Chirale_TensorFlowLite.h": 2023,
+    "TensorFlowLite.h": 2023,
+    "eloquent_tinyml.h": 2024,
+    "tflm_cortexm.h": 2024,
+    "tflm_esp32.h": 2024,
+}
+_LAST_WITH_ALL_OPS = 2023
+_NOT_IN_ALL_OPS = {2022: {"tfl.UNIDIRECTIONAL_SEQUENCE_LSTM"}}
+
 # What TensorFlow's CPU kernels refuse, in any build.
 _CPU_KERNELS = {
     "AvgPool Conv2D Conv2DBackpropInput DepthwiseConv2dNative MaxPool": {"attributes": {"data_format": ["NHWC"]}},
     "Conv2DBackpropInput DepthwiseConv2dNative": {"attributes": {"dilations": [[1, 1, 1, 1]]}},
 }
 
-_COMMENT_OR_LITERAL = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z)|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])')""", re.S
-)
-_DIRECTIVE = re.compile(r"\s*#\s*(if|ifdef|ifndef|elif|else|endif)\b\s*(.*?)\s*")
 _CALL = re.compile(
     r"""(?:\.|->)\s*(Add[A-Z]\w*)\s*\(\s*(?:"([^"\n]*)"|[\w:]*BuiltinOperator_(\w+))?|"(?:\\.|[^"\\\n])*\""""
 )
 _RECEIVER = re.compile(r"(\w+)\W*$")
 _RESOLVER_NAME = re.compile(r"\w*OpResolver\b\s*(?:<[^;>]*>)?[\s&*]*(\w+)")
+_ALL_OPS_RESOLVER = re.compile(r"\bAllOpsResolver\b\s*[\w(;{]")
 _LISTED_OP = re.compile(r'\b(?:isequal|strcmp)\s*\(\s*op\s*,\s*"([^"\n]+)"')
 _ALL_OPS = re.compile(r"#\s*define\s+SHOULD_REGISTER_OP\s*\(\s*\w+\s*\)\s*\(?\s*true\b")
 
@@ -62,28 +77,26 @@ def resolver_method(op: str) -> str | None:
     return next((method for method, registered in _methods().items() if registered == op), None)
 
 
-def without_comments(source: str) -> str:
-    """C++ source less its comments and what `#if 0` leaves out. Both sides of any other condition stay."""
-    code = _COMMENT_OR_LITERAL.sub(lambda match: match[1] or " ", source)
-    kept: list[str] = []
-    conditions: list[bool | None] = []  # for each open `#if`: whether its current branch is compiled, if that is known
-    for line in code.split("\n"):
-        directive = _DIRECTIVE.fullmatch(line) if "#" in line else None
-        if directive is None:
-            kept += [] if False in conditions else [line]
-            continue
-        holds = {"0": False, "false": False, "1": True, "true": True}.get(directive[2].strip("() "))
-        if directive[1].startswith("if"):
-            conditions.append(holds)
-        elif conditions and directive[1] == "endif":
-            conditions.pop()
-        elif conditions:
-            conditions[-1] = False if conditions[-1] else holds
-    return "\n".join(kept)
+def sketch_definition(code: str, find: Callable[[str], Definition]) -> dict[str, Any] | None:
+    """A target file's contents for source that sets up a resolver or includes a library; None if it does neither."""
+    ops, has_all = _registered(code), bool(_ALL_OPS_RESOLVER.search(code))
+    years = [_LIBRARIES[header] for header in INCLUDE.findall(code) if header in _LIBRARIES]
+    years += [_LAST_WITH_ALL_OPS] if has_all else []
+    if not ops and not has_all and re.search(r"\bMicroMutableOpResolver\s*<", code):
+        raise UsageError("it has a resolver, but no call such as `resolver.AddConv2D()`. Give the file that has them")
+    if not ops and not years:
+        return None
+    library = find(f"tflite-micro-{min(years)}" if years else "tflite-micro")
+    lacking = set(library.removed)  # a call for one of these would not even compile
+    if has_all or not ops:
+        lacking |= _NOT_IN_ALL_OPS.get(min(years), set()) - set(ops)
+        return {"extends": library.name, "description": f"every op of {library.name}", "remove": sorted(lacking)}
+    description = f"{library.name} with the ops that this source registers"
+    return {"extends": library.name, "description": description, "ops": ops, "remove": sorted(lacking)}
 
 
-def resolver_definition(code: str) -> dict[str, Any] | None:
-    """A target file's contents for source that sets up a resolver; None if it sets up none."""
+def _registered(code: str) -> list[str]:
+    """The ops that resolver calls add."""
     resolvers = set(_RESOLVER_NAME.findall(code))
     ops: list[str] = []
     for call in _CALL.finditer(code):
@@ -101,12 +114,7 @@ def resolver_definition(code: str) -> dict[str, Any] | None:
             ops.append(_methods()[method])
         elif is_resolver:
             raise UsageError(f"the resolver has no method {method}.{did_you_mean(method, _methods())}")
-    if not ops and re.search(r"\bAllOpsResolver\s+\w", code):
-        raise UsageError("it uses AllOpsResolver, which lists no ops; use --target tflite-micro")
-    if not ops:
-        return None
-    description = "TFLite Micro with the ops that this source registers"
-    return {"extends": "tflite-micro", "description": description, "ops": ops}
+    return ops
 
 
 def header_definition(code: str) -> dict[str, Any] | None:
@@ -123,3 +131,8 @@ def header_definition(code: str) -> dict[str, Any] | None:
         "limits": _CPU_KERNELS,
         "errors": {"missing": "Op type not registered '{op}' in binary"},
     }
+
+
+def resolver_definition(code: str) -> dict[str, Any] | None:
+    ops = _registered(code)
+    return {"extends": "tflite-micro", "description": "TFLite Micro with these ops", "ops": ops} if ops else None
