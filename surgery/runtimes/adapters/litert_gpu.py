@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import flatbuffers
@@ -93,14 +94,19 @@ class Adapter:
             return [_read(taken[name], results[name]) for name in fetched]
 
     @classmethod
-    def run_in_float16(cls, model: Any, runs: Any) -> Any:
-        """The outputs for each list of inputs, with the accelerator's default precision."""
+    def run_in_float16(cls, model: Any, series: Any) -> Any:
+        """The outputs of each call of each series, with the accelerator's default precision."""
         loaded = cls(model, in_float32=False)
-        return [loaded.run(inputs, None) for inputs in runs]
+        results: list[Any] = [[] for _ in series]
+        for runs, calls in zip(results, series):
+            for call in calls:
+                inputs = [runs[-1][x] if isinstance(x, int) else x for x in call["inputs"]]
+                runs.append(loaded.run(inputs, SimpleNamespace(**call)))
+        return results
 
     def _signature(self, call: Any) -> tuple[str, list[str], list[str]]:
         """The accelerator knows ports by their signature's keys, and the caller by their place in the graph."""
-        if call is not None and call.signature is not None:
+        if call.signature is not None:
             return call.signature, call.input_names, call.output_names
         key = self._compiled.get_signature_by_index(0)["key"]
         sides = self._ports.get_input_details(), self._ports.get_output_details()
