@@ -23,6 +23,7 @@ _SUBGRAPH, _OPERATOR, _TENSOR, _SCRATCH_HANDLE, _VARIABLE = 24, 64, 24, 8, 40
 _FULL_TENSOR, _QUANTIZATION, _POINTER = 64, 32, 8
 # While the model loads, these lie where the buffers will be.
 _REQUEST, _SPARE_REQUESTS, _LIFETIME, _PLANNER_ENTRY = 16, 12, 32, 40
+_REOPENED = 2 * (_FULL_TENSOR + _QUANTIZATION)  # many kernels open their input and their result once more
 
 
 class Held(NamedTuple):
@@ -101,7 +102,7 @@ def _add_up(subgraphs: Sequence[Subgraph], kernels: Sequence[Kernels]) -> Arena:
     )
     planning = _POINTER * len(subgraphs) + _LIFETIME * (len(tensors) + scratch) + _PLANNER_ENTRY * len(timeline.buffers)
     preparing = max((_opened(op) * (1 + needs_of(op, kernels).reopens) for op in operators), default=0)
-    loading = _REQUEST * (scratch + _SPARE_REQUESTS) + max(aligned(planning) + state, preparing)
+    loading = _REQUEST * (scratch + _SPARE_REQUESTS) + max(aligned(planning) + state, preparing + _REOPENED)
     step = timeline.busiest_step()
     alive = sorted((b for b in timeline.buffers if b.first <= step <= b.last), key=lambda buffer: -buffer.bytes)
     running = next((op for op in reversed(timeline.steps[: step + 1]) if op), None)
