@@ -67,19 +67,21 @@ class Worker:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (closed by `close`)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_ready = self._is_busy = False
+        self._cannot_start = ""
         self._start()
 
     def release(self) -> str:
         """Waits until the runtime has loaded, and gives its version. Raises `RuntimeUnavailable` if it cannot run."""
-        if self._process is None:
-            self._start()
-        if not self._is_ready:
+        if not (self._is_ready or self._cannot_start):
+            if self._process is None:
+                self._start()
             try:
-                self._release = self._receive()
+                self._release, self._is_ready = self._receive(), True
             except RuntimeFailure as failure:
                 self._stop()
-                raise RuntimeUnavailable(f"{self.title} cannot be started: {failure}") from failure
-            self._is_ready = True
+                self._cannot_start = f"{self.title} cannot be started: {failure}"
+        if self._cannot_start:
+            raise RuntimeUnavailable(self._cannot_start)
         return self._release
 
     def run(self, model: Path | bytes, calls: Sequence[Call]) -> list[list[Array]]:
@@ -146,6 +148,8 @@ class Worker:
         self._log.truncate(0)
         self._log.seek(0)  # the child shares this position
         self._is_busy = True
+        if isinstance(model, Path) and self.python != sys.executable and not str(model).isascii():
+            model = model.read_bytes()  # an old Python may have no encoding for that name
         request = (action, model if isinstance(model, bytes) else str(model), arguments, self._seconds + 5)
         with contextlib.suppress(OSError):  # a dead child is reported when the answer is read
             child.send(request, self._process.stdin)

@@ -1,5 +1,6 @@
 """A verdict says whether the target's own runtime ran, and `--runtime-python` reaches one in another interpreter."""
 
+import ast
 import io
 import json
 import sys
@@ -141,6 +142,22 @@ def test_an_array_travels_without_naming_numpy(array):
     (arrived,) = child.receive(io.BytesIO(pipe.getvalue()))
     np.testing.assert_array_equal(arrived, array, strict=True)
     assert arrived.flags.c_contiguous and arrived.flags.writeable
+
+
+def test_python_3_6_can_read_the_child_and_the_adapters_of_old_releases():
+    names = ["litert", "micro", "onnx_runtime", "session", "opencv", "armnn"]
+    for name in ("child", *(f"adapters/{name}" for name in names)):
+        source = (ROOT / "surgery" / "runtimes" / f"{name}.py").read_text()
+        ast.parse(source, feature_version=(3, 6))
+        assert "__future__" not in source and "strict=" not in source, name
+
+
+def test_an_old_python_runs_a_file_whose_name_it_cannot_spell(tmp_path, monkeypatch):
+    python = require("tensorflow-1.5")
+    monkeypatch.setenv("LC_ALL", "C")
+    (tmp_path / "modèles").mkdir()
+    result = surgery.fix(network(), tmp_path / "modèles" / "a.pb", target="tf-mobile", runtime_python=python)
+    assert (result.verdict.status, result.verdict.target_ran) == ("verified", True)
 
 
 def test_the_manual_explains_every_quirk_and_names_every_runtime():

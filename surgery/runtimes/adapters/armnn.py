@@ -1,6 +1,5 @@
 """Arm NN's TfLite parser, with the reference backend."""
 
-import os
 import tempfile
 from typing import Any
 
@@ -18,11 +17,10 @@ class Adapter:
 
     def __init__(self, model: Any) -> None:
         parser = ann.ITfLiteParser()
-        with tempfile.TemporaryDirectory() as folder:  # it reads only files
-            path = os.path.join(folder, "model.tflite")
-            with open(path, "wb") as file:
-                file.write(model.read())
-            network = parser.CreateNetworkFromBinaryFile(path)
+        with tempfile.TemporaryFile() as file:  # it reads only files; one with no name is gone even if it crashes
+            file.write(model.read())
+            file.flush()
+            network = parser.CreateNetworkFromBinaryFile(f"/dev/fd/{file.fileno()}")
         self._inputs = [parser.GetNetworkInputBindingInfo(0, name) for name in parser.GetSubgraphInputTensorNames(0)]
         self._outputs = [parser.GetNetworkOutputBindingInfo(0, name) for name in parser.GetSubgraphOutputTensorNames(0)]
         self._runtime = ann.IRuntime(ann.CreationOptions())
