@@ -137,6 +137,7 @@ _BUILT_IN = (
         advice="use a machine with a Vulkan or Metal device",
         needs_device=True,
         fixed_sizes=True,
+        has_signatures=True,
     ),
     Runtime(
         name="opencv",

@@ -29,6 +29,18 @@ class OutputReport:
 
 
 @dataclass
+class Float16Report:
+    """The result in float16 against itself in float32. If `error` is large, `overflow` may name the first cause.
+
+    `simulated` says that there was no device, so the evaluator rounded each tensor.
+    """
+
+    error: float
+    overflow: str | None
+    simulated: bool
+
+
+@dataclass
 class Verdict:
     """`runtimes` ran the original and the result, in that order. `error` is the largest of any output.
 
@@ -47,6 +59,7 @@ class Verdict:
     first_divergence: str | None = None
     witness: Witness | None = field(default=None, repr=False, compare=False)
     target_ran: bool = False
+    float16: Float16Report | None = None  # only for a runtime that computes in it
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for JSON: an error that is infinite, as when the shapes differ, is None."""
@@ -61,6 +74,7 @@ class Verdict:
             "outputs": [asdict(output) | {"error": _finite(output.error)} for output in self.outputs],
             "warnings": list(self.warnings),
             "first_divergence": self.first_divergence,
+            **({"float16": asdict(self.float16) | {"error": _finite(self.float16.error)}} if self.float16 else {}),
         }
 
     def __str__(self) -> str:
