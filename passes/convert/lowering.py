@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from surgery.ext import Decline, Node, Phase, Role, Rule, RuleBuilder, Value, expand, rule
+from surgery.ext import Decline, Node, Phase, Role, Rule, RuleBuilder, Value, expand, onnx, rule
 
 from ..order import Simplify, Structure, Tier
 
@@ -28,13 +28,15 @@ def replace_inv(node: Node, b: RuleBuilder) -> Value:
 @rule("flex-to-builtin", "tf.*", "nn.*", quantized=True, priority=Tier.BUILTIN, role=Role.LOWERS)
 def flex_to_builtin(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Turn a TensorFlow op, or the Flex op that wraps one, into TFLite builtins."""
-    return b.lower(node)
+    return None if isinstance(b.target, onnx.OnnxTarget) else b.lower(node)
 
 
 @rule("decompose", "*", quantized=True, priority=Tier.DEFINITION, undoes="flex-to-builtin", role=Role.EXPANDS)
 def decompose(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Spell an op out by its definition in simpler ops."""
     spec = node.spec
+    if onnx.OPSET in node.attrs and node.origin is None:
+        return None  # it was lowered from the very ops that define it
     return expand(node, b) if spec and spec.definition else None
 
 

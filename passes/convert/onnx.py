@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from surgery.ext import Decline, Node, Phase, Role, RuleBuilder, Value, expand, infer_graph, rule
+from surgery.ext import Decline, Node, Phase, Role, RuleBuilder, Value, expand, infer_graph, onnx, rule
 
 from ..order import Simplify
 
@@ -37,6 +37,7 @@ def raise_onnx(node: Node, b: RuleBuilder) -> list[Value] | None:
     It comes after folding, because many definitions need constants and ranks that only folding brings out. One that
     declines is tried again in the next round. For an ONNX target it raises only the loops that are to be unrolled.
     """
-    if b.target.has("onnx.*") and not (node.op == "onnx.Loop" and "unroll" in b.context.requested):
+    is_unrolled = bool(node.graphs) and ("unroll" in b.context.requested or not b.target.has(node.op))
+    if isinstance(b.target, onnx.OnnxTarget) and not is_unrolled:
         return None
     return expand(node, b) if node.spec and node.spec.definition else None

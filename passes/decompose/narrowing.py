@@ -12,7 +12,7 @@ from dataclasses import replace
 import networkx as nx
 import numpy as np
 
-from surgery.ext import CONST, INPUT, Context, Legalizer, Model, Node, Phase, Value, graph_pass, numpy_dtype
+from surgery.ext import CONST, INPUT, Context, Legalizer, Model, Node, Phase, Value, graph_pass, numpy_dtype, onnx
 
 from ..order import Tier
 from .element_types import NARROWER, note_conversion, with_dtype
@@ -63,7 +63,7 @@ def _stretches(model: Model) -> list[tuple[list[Value], list[Node]]]:
 
 
 def _can_change(node: Node) -> bool:
-    spec = node.spec
+    spec = None if onnx.OPSET in node.attrs else node.spec  # ONNX fixes the types of many operands
     holds_lists = any(value.dtype in ("list", "variant", "resource") for value in _ports(node)) and not node.graphs
     is_bias = (
         node.is_quantized

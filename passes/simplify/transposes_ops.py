@@ -1,17 +1,14 @@
-"""The ops that can work on transposed data, and how each is rewritten to do so.
-
-An `Order` is a Transpose's operand: axis `i` of the new layout is axis `order[i]` of the old.
-"""
+"""The hub ops that can work on transposed data, and how each is rewritten to do so."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from surgery.ext import Builder, Node, Shape, Value, normalize_axes
+from surgery.ext import Builder, Node, Value, normalize_axes
 
-Order = tuple[int, ...]
+from .transposes_regions import Order, Vocabulary, composed, inverse, is_identity
 
 _REDUCTIONS = ("tf.Sum", "tf.Mean", "tf.Prod", "tf.Max", "tf.Min", "tf.All", "tf.Any")
 _POSITIONS = ("tf.ArgMax", "tf.ArgMin")
@@ -22,23 +19,6 @@ _PER_AXIS = {
     "tf.Pad": (1,), "tf.PadV2": (1,), "tf.MirrorPad": (1,), "tf.Tile": (1,), "tf.Slice": (1, 2),
     "tf.StridedSlice": (1, 2, 3),
 }  # fmt: skip
-
-
-def inverse(order: Order) -> Order:
-    return tuple(order.index(axis) for axis in range(len(order)))
-
-
-def composed(first: Order, second: Order) -> Order:
-    return tuple(first[axis] for axis in second)
-
-
-def is_identity(order: Sequence[int]) -> bool:
-    return list(order) == sorted(order)
-
-
-def is_reshape(shape: Shape, order: Order) -> bool:
-    """Whether a Transpose moves only axes of size one, and so no data."""
-    return is_identity([axis for axis in order if shape[axis] != 1]) and shape.count(None) < 2 and 0 not in shape
 
 
 def order_of(node: Node) -> Order | None:
@@ -107,3 +87,19 @@ def rebuilt(node: Node, b: Builder, order: Order, moved: Mapping[int, Value]) ->
         value.name = ""
     twin.name, twin.origin = "", None
     return b.copy(twin, operands)
+
+
+def transposed(b: Builder, x: Value, order: Order) -> Value:
+    """`x` in another layout, broadcast to its rank, with no Transpose on top of another."""
+    missing = len(order) - x.static_rank()
+    if x.const is not None and not x.type.quant:
+        array = x.const.reshape((1,) * missing + x.const.shape).transpose(order)
+        return b.const(array, x.dtype)
+    if not missing and (earlier := order_of(x.node)):
+        x, order = x.node.inputs[0], composed(earlier, order)
+    for _ in range(missing):
+        x = b.op("tf.ExpandDims", x, 0)
+    return x if is_identity(order) else b.op("tf.Transpose", x, list(order))
+
+
+HUB = Vocabulary(order_of, transposed, laid_out_slots, is_last_axis_op, absorbs, rebuilt)

@@ -6,11 +6,13 @@ from importlib import import_module
 
 from ..ir import Builder, Node, Value, as_values
 
-# The module whose `lower(node, builder)` builds a hub op from the ops of each prefix.
-_LOWERINGS = {"tfl": ".tflite.lowering"}
+# The module whose `lower(node, builder)` builds a hub op from the ops of each prefix. ONNX's takes an opset too.
+_LOWERINGS = {"tfl": ".tflite.lowering", "onnx": ".onnx.lowering"}
 
 
 def lower(node: Node, b: Builder, dialect: str, opset: int | None = None) -> list[Value] | None:
     """Build a hub node from a dialect's ops. None if it has none for this node."""
-    results = import_module(_LOWERINGS[dialect], __name__).lower(node, b) if dialect in _LOWERINGS else None
+    if dialect not in _LOWERINGS:
+        return None
+    results = import_module(_LOWERINGS[dialect], __name__).lower(node, b, *([opset] if opset else []))
     return None if results is None else as_values(results)

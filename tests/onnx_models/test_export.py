@@ -8,7 +8,6 @@ import pytest
 from onnx_models.making import fixed, noise, op_types
 from support import assert_close, evaluate, run_in
 
-import surgery
 from surgery.errors import MissingExtra, Refusal
 from surgery.formats import serialize
 from surgery.ir import Effect, Variable
@@ -124,12 +123,32 @@ def test_state_is_refused_with_advice():
 
 
 def test_failure_of_tf2onnx_is_a_refusal():
-    model = build_model([f32(2)], lambda b, x: b.op("tf.EuclideanNorm", x, [0]), format="pb")
-    with pytest.raises(Refusal, match="EuclideanNorm"):
+    model = build_model([f32(2)], lambda b, x: b.op("tf.Erfc", x), format="pb")
+    with pytest.raises(Refusal, match="Erfc"):
         list(serialize(model, "onnx"))
 
 
-def test_missing_tf2onnx_gives_the_install_command(monkeypatch):
+def cropping():
+    def body(b, image, boxes):
+        return b.op("tf.Relu", b.op("tf.CropAndResize", image, boxes, [0, 0], [3, 4]))
+
+    return build_model([f32(1, 6, 8, 2), f32(2, 4)], body, format="pb")
+
+
+def test_tf2onnx_converts_what_the_table_lacks():
+    assert_exports(cropping(), [noise(1, 6, 8, 2), np.float32([[0.1, 0.2, 0.7, 0.9], [0, 0, 0.5, 0.5]])])
+
+
+def test_only_that_needs_tensorflow(monkeypatch):
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
-    with pytest.raises(MissingExtra, match=r"\[all\]"):
-        surgery.fix(convolving(), target="onnx", verify="off")
+    assert op_types(fixed(convolving()))["Conv"] == 1
+    with pytest.raises(Refusal, match=r"CropAndResize.*'tensorflow' extra"):
+        fixed(cropping())
+    with pytest.raises(MissingExtra, match=r"CropAndResize.*\[tensorflow\]"):
+        list(serialize(cropping(), "onnx"))
+
+
+@pytest.mark.parametrize("name", sorted(PITFALLS.keys() - {"one hot"}))
+def test_a_hub_model_is_saved_without_a_repair(name):
+    model, inputs = build_model([f32(2, 7, 8, 2)], PITFALLS[name], format="pb"), [noise(2, 7, 8, 2)]
+    assert_close(run_in("onnxruntime", b"".join(serialize(model, "onnx")), inputs), evaluate(model, inputs))

@@ -14,6 +14,7 @@ from support import run_in
 import surgery
 from surgery.errors import MissingExtra, ModelError
 from surgery.formats import onnx as onnx_format
+from surgery.testing import build_model
 
 DENSE = """
 g (float[batch, 2, 3] x) => (float[batch, 4] y) {
@@ -127,6 +128,21 @@ def test_external_data_stays_inside_the_folder(external, by_link):
         external.write_bytes(model.SerializeToString())
     with pytest.raises(ModelError, match="outside the model's folder"):
         surgery.load(external)
+
+
+def test_a_download_cache_links_the_model_and_its_data_into_one_folder(external):
+    wanted = onnx.load(external)
+    (blobs := external.parent.parent / "blobs").mkdir()
+    for name, path in enumerate([external, external.with_name("weights.bin")]):
+        path.rename(blobs / str(name))
+        path.symlink_to(f"../blobs/{name}")
+    assert fixed(external, passes="none") == wanted
+
+
+def test_2_gb_do_not_fit_one_message():
+    huge = np.broadcast_to(np.float32([1, 2]), (1 << 29, 2))
+    with pytest.raises(surgery.Refusal, match=r"2 GB.*output file"):
+        onnx_format.to_proto(build_model([], lambda b: b.const(huge), "onnx"))
 
 
 def test_cut_off_file_is_called_truncated(tmp_path):

@@ -1,6 +1,5 @@
 """The library's promises, and passes of the user's own."""
 
-import numpy as np
 import pytest
 from support.fixtures import model_path
 
@@ -99,10 +98,3 @@ def test_a_huge_tensor_is_not_handed_to_a_runtime():
     verdict = surgery.fix(build_model([f32(1, 2)], huge), target="tflite").verdict
     assert verdict.status == "not verified"
     assert "--max-folded-bytes" in verdict.reason
-
-
-def test_an_onnx_file_past_2_gb_is_refused_and_nothing_is_left(tmp_path):
-    huge = np.broadcast_to(np.float32([1, 2]), (1 << 29, 2))
-    with pytest.raises(surgery.Refusal, match="2 GB"):
-        surgery.save(build_model([], lambda b: b.const(huge), "onnx"), tmp_path / "huge.onnx")
-    assert list(tmp_path.iterdir()) == []

@@ -16,6 +16,7 @@ _DTYPES = {
     for code in helper.get_all_tensor_dtypes()
 }
 _CODES = {name: code for code, name in _DTYPES.items()}
+_NAMED = {f"tensor({TensorProto.DataType.Name(code).lower()})": name for code, name in _DTYPES.items()}
 
 # The element types whose arithmetic NumPy does as ONNX does.
 COMPUTABLE = (FLOATS - {"bfloat16"}) | INTEGERS | {"bool"}
@@ -25,14 +26,21 @@ def dtype_of(code: int) -> str:
     return _DTYPES.get(code, "unknown")
 
 
+def dtype_named(name: str) -> str:
+    """The element type that a schema calls "tensor(float)". Sequences, maps and optionals are "variant"."""
+    return _NAMED.get(name, "variant")
+
+
 def code_of(dtype: str) -> int:
     return _CODES.get(dtype, TensorProto.UNDEFINED)
 
 
-def array_of(tensor: TensorProto) -> Array:
-    """A tensor's contents. Strings are bytes, as in the other formats."""
+def array_of(tensor: TensorProto, external: memoryview | None = None) -> Array:
+    """A tensor's contents, or a view of its `external` data. Strings are bytes, as in the other formats."""
     if any(size < 0 for size in tensor.dims):
         raise ValueError("a size is negative")
+    if external is not None:
+        return np.frombuffer(external, dtype_of(tensor.data_type)).reshape(tuple(tensor.dims))
     if tensor.data_type == TensorProto.STRING:
         return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
     return np.asarray(numpy_helper.to_array(tensor), numpy_dtype(dtype_of(tensor.data_type)))

@@ -23,7 +23,7 @@ def find_schema(op: str, opset: int) -> defs.OpSchema | None:
     return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
 
 
-def _node_proto(node: Node) -> NodeProto:
+def node_proto(node: Node) -> NodeProto:
     domain, op_type = domain_and_type(node.op)
     inputs = ["" if value.is_absent else f"in{slot}" for slot, value in enumerate(node.inputs)]
     proto = helper.make_node(op_type, inputs, [f"out{value.index}" for value in node.outputs], domain=domain)
@@ -43,7 +43,7 @@ def reference_types(node: Node) -> list[Type]:
         for name, value in present.items()
         if value.const is not None and value.const.size <= _SIZE_OPERAND
     }
-    proto, imports = _node_proto(node), [helper.make_opsetid(schema.domain, node[OPSET])]
+    proto, imports = node_proto(node), [helper.make_opsetid(schema.domain, node[OPSET])]
     try:
         found = shape_inference.infer_node_outputs(schema, proto, types, contents, opset_imports=imports)
     except (shape_inference.InferenceError, checker.ValidationError, RuntimeError, ValueError):
@@ -55,7 +55,7 @@ def reference_values(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
     from onnx.reference import ReferenceEvaluator
 
     require_computable([*node.inputs, *node.outputs])
-    proto = _node_proto(node)
+    proto = node_proto(node)
     feeds = {name: array for name, array in zip(proto.input, arrays) if name}
     inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, proto.output))
     graph = helper.make_graph([proto], node.op, inputs, outputs)

@@ -1,13 +1,12 @@
-"""From a file's bytes to a `ModelProto` that holds all its data."""
+"""From a file's bytes to a `ModelProto`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto
 
 from ...errors import ModelError
 from .. import wire
@@ -60,41 +59,3 @@ def check_names(model: ModelProto) -> None:
     texts += [text for node in nodes for text in (node.op_type, *node.input, *node.output)]
     if damaged := next((text for text in texts if isinstance(text, bytes)), None):
         raise ModelError(f"the ONNX model is damaged: the name {damaged[:60]!r} is not text")
-
-
-def load_external_data(model: ModelProto, folder: Path | None) -> None:
-    graphs, tensors = [model.graph], []
-    for node in all_nodes(model):
-        graphs += subgraphs(node)
-        tensors += [tensor for attribute in node.attribute for tensor in (attribute.t, *attribute.tensors)]
-    for graph in graphs:
-        tensors += graph.initializer
-        tensors += [part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices)]
-    for tensor in tensors:
-        if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.raw_data = _external_bytes(tensor, folder)
-            tensor.data_location = TensorProto.DEFAULT
-            del tensor.external_data[:]
-
-
-def _external_bytes(tensor: TensorProto, folder: Path | None) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    subject = f"the weights of '{tensor.name}' are in '{location}'"
-    if folder is None:
-        raise ModelError(f"{subject}, which cannot be found without the model's folder; give the model by its path")
-    try:
-        path = (folder / location).resolve()
-        if not path.is_relative_to(folder.resolve()):
-            raise ModelError(f"{subject}, which is outside the model's folder; copy the file beside the model")
-        if not path.is_file():
-            raise ModelError(f"{subject}, which is missing from {folder}")
-        size, offset = path.stat().st_size, int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
-        if min(offset, length) < 0 or offset + length > size:
-            raise ModelError(f"{subject}, which is truncated: it has {size:,} bytes of {offset + length:,}")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{subject}, which cannot be read: {error}") from error

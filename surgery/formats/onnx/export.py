@@ -1,7 +1,7 @@
-"""Turns a repaired hub graph into ONNX's own ops.
+"""Gives a graph ONNX's own ops, where it has not been repaired for an ONNX target or that left some to tf2onnx.
 
-tf2onnx is given one straight-line graph at a time. Loops, branches and the ops of `direct` are put back around what
-it returns, so that they keep the types that we inferred and never depend on its pattern matching.
+No runtime's kernels are asked for here. An op is lowered, or else replaced by its definition. What remains goes to
+tf2onnx, one straight-line graph at a time.
 """
 
 from __future__ import annotations
@@ -9,14 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...dialects.onnx.lowering import lower
 from ...errors import Decline, Refusal, UsageError
-from ...ir import CONST, INPUT, NONE, Graph, Model, Node, Type, Value, as_values
+from ...ir import CONST, INPUT, NONE, Builder, Graph, Model, Node, Type, Value, live_nodes
 from ...limits import Limits
+from ...ops.declare import expand
 from ..tensorflow import tensor_name
-from .direct import SPELLINGS, OnnxBuilder
-from .origins import ModelOrigin
-from .reader import opsets_of
-from .writer import DEFAULT_OPSET
+from . import DEFAULT_OPSET
 
 _OLDEST_OPSET = 11
 
@@ -28,19 +27,14 @@ def in_onnx_ops(model: Model, limits: Limits) -> Model:
         raise UsageError(f"an .onnx file has one entry point; choose one with --signature ({keys})")
     if all(_is_native(node) for node in model.walk()):
         return model
-    origin = model.origin
-    opset = opsets_of(origin.proto.opset_import).get("") if isinstance(origin, ModelOrigin) else None
-    if opset and opset < _OLDEST_OPSET:
-        raise Refusal(f"these passes need ops of opset {_OLDEST_OPSET}; upgrade the model with onnx.version_converter")
-    return replace(model, graphs=[_Exporter(opset or DEFAULT_OPSET, limits).graph(model.graph)])
+    opset = model.opset or DEFAULT_OPSET
+    if opset < _OLDEST_OPSET:
+        raise Refusal(f"these ops need opset {_OLDEST_OPSET}, and the model has {opset}. Try: --target onnx")
+    return replace(model, graphs=[_Exporter(opset, limits).graph(model.graph)])
 
 
 def _is_native(node: Node) -> bool:
     return node.op in (CONST, INPUT, NONE, "if") or node.op.startswith("onnx.")
-
-
-def _plain(type: Type) -> Type:
-    return Type(type.dtype, type.shape)
 
 
 class _Exporter:
@@ -50,36 +44,41 @@ class _Exporter:
 
     def graph(self, source: Graph) -> Graph:
         graph = source.copy()
-        for node in graph.nodes:
-            if node.op in SPELLINGS:
-                self._spell_out(graph, node)
-            elif not _is_native(node) and not node.op.startswith("tf."):
-                advice = "--passes state-to-io" if node.op.startswith("state.") else "--target onnx"
-                raise Refusal(f"an .onnx file cannot hold {node.op} '{node.name}'. Try: {advice}")
+        pending = graph.ordered()[::-1]
+        while pending:
+            node = pending.pop()
+            pending += [] if _is_native(node) else self._spell_out(graph, node)[::-1]
         graph.prune()
         for node in graph.nodes:
             node.graphs = tuple(self.graph(nested) for nested in node.graphs)
             for value in node.outputs:
-                value.type = _plain(value.type)
-        if hub := [node for node in graph.ordered() if node.op.startswith("tf.")]:
+                value.type = Type(value.dtype, value.shape)
+        if hub := [node for node in graph.ordered() if not _is_native(node)]:
             self._convert(graph, hub)
         return graph
 
-    def _spell_out(self, graph: Graph, node: Node) -> None:
-        b = OnnxBuilder(self._opset)
+    def _spell_out(self, graph: Graph, node: Node) -> list[Node]:
+        """Replace a node, unless it is left to tf2onnx. Returns what was added."""
+        b = Builder()
         try:
-            results = SPELLINGS[node.op](node, b)
+            results = lower(node, b, self._opset)
+            results = expand(node, b) if results is None and node.spec and node.spec.definition else results
         except Decline as reason:
             raise Refusal(f"{node.op} '{node.name}' cannot be written as ONNX: {reason}") from reason
+        if results is None and node.op.startswith("tf."):
+            return []
         if results is None:
-            return
-        for new in b.nodes:
+            advice = "--passes state-to-io" if node.op.startswith("state.") else "--target onnx"
+            raise Refusal(f"an .onnx file cannot hold {node.op} '{node.name}'. Try: {advice}")
+        added = live_nodes(b.nodes, results)
+        for new in added:
             new.name = new.name or node.name
             graph.add(new)
-        for old, value in zip(node.outputs, as_values(results)):
+        for old, value in zip(node.outputs, results):
             value.type = value.type.refine(old.type)
             graph.replace_uses(old, value)
         graph.discard([node])
+        return added
 
     def _convert(self, graph: Graph, hub: Sequence[Node]) -> None:
         """Replace the `hub` nodes by what tf2onnx makes of them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto
@@ -19,6 +20,7 @@ class NodeOrigin(NamedTuple):
 class ModelOrigin(NamedTuple):
     proto: ModelProto
     outline: list[Any]
+    data_files: tuple[Path, ...]  # where its external data lies
 
 
 def outline(main: Graph) -> list[Any]:
@@ -27,4 +29,5 @@ def outline(main: Graph) -> list[Any]:
     for graph in main.graphs():
         parts.append((list(graph.output_names), [value.name for value in (*graph.inputs, *graph.outputs)]))
         parts += [(node.op, id(node.origin), [value.name for value in node.inputs]) for node in graph.nodes]
+        parts.append([id(value.origin) for node in graph.nodes for value in node.outputs])
     return parts

@@ -27,29 +27,37 @@ from ...errors import LimitError, ModelError
 from ...ir import NONE, UNKNOWN, Array, Graph, Model, Node, Type, Value, constant_node, infer_graph
 from ...ir.inference import MALFORMED
 from ...limits import Limits
-from .container import check_names, load_external_data, subgraphs
+from .container import check_names, subgraphs
+from .external import ExternalData
 from .origins import ModelOrigin, NodeOrigin, outline
 
 _LITERALS = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
-def read_model(proto: ModelProto, folder: Path | None, limits: Limits) -> Model:
+def read_model(proto: ModelProto, path: Path | None, limits: Limits) -> Model:
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
         missing = "opset" if proto.HasField("graph") else "graph"
         raise ModelError(f"the ONNX model has no {missing}: it is truncated, or was never complete")
     check_names(proto)
-    load_external_data(proto, folder)
-    graph = read_graph(proto, limits)
+    external = ExternalData(path)
+    graph = read_graph(proto, limits, external.load(proto))
     infer_graph(graph)
     producer = f"{proto.producer_name} {proto.producer_version}".strip()
-    container = f"ONNX, opset {opsets_of(proto.opset_import).get('', 1)}"
-    return Model("onnx", [graph], container=container, producer=producer, origin=ModelOrigin(proto, outline(graph)))
+    opset, origin = opsets_of(proto.opset_import).get(""), ModelOrigin(proto, outline(graph), tuple(external.files))
+    model = Model("onnx", [graph], container=f"ONNX, opset {opset or 1}", producer=producer, origin=origin)
+    model.opset, model.file_version = opset, proto.ir_version
+    return model
 
 
-def read_graph(proto: ModelProto, limits: Limits) -> Graph:
-    """The main graph, with the types that the file declares."""
+def read_graph(proto: ModelProto, limits: Limits, external: Mapping[str, memoryview] | None = None) -> Graph:
+    """The main graph, with the types that the file declares. `external` has the data of some of its weights."""
     functions = {_function_key(function, function.name): function for function in proto.functions}
-    return _Reader(opsets_of(proto.opset_import), functions, limits).graph(proto.graph, (), 0)
+    return _Reader(opsets_of(proto.opset_import), functions, limits).graph(proto.graph, (), 0, external)
+
+
+def read_call(function: FunctionProto, call: NodeProto, opset: int, limits: Limits) -> Graph:
+    """The body of one of ONNX's own functions, for one call."""
+    return _Reader({"": opset}, {}, limits).call(function, call, 0)
 
 
 def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -80,14 +88,18 @@ class _Reader:
         self._functions = functions
         self._limits = limits
 
-    def graph(self, proto: GraphProto, captures: Sequence[str], depth: int) -> Graph:
+    def graph(
+        self, proto: GraphProto, captures: Sequence[str], depth: int, external: Mapping[str, memoryview] | None = None
+    ) -> Graph:
         """`captures` become the last inputs."""
         if depth > self._limits.nesting_depth:
             raise LimitError(f"graph '{proto.name}' is nested too deeply; {self._limits.describe('nesting_depth')}")
         graph = Graph(proto.name)
         graph.origin = proto
         declared = {item.name: item for item in (*proto.value_info, *proto.output, *proto.input)}
-        stored = [self._initializer(tensor) for tensor in (*proto.initializer, *proto.sparse_initializer)]
+        stored = [
+            self._initializer(tensor, external or {}) for tensor in (*proto.initializer, *proto.sparse_initializer)
+        ]
         weights = {node.name for node in stored}
         inputs = [graph.add_input(item.name, type_of(item.type)) for item in proto.input if item.name not in weights]
         values = {name: graph.add_input(name, UNKNOWN) for name in captures}
@@ -116,14 +128,16 @@ class _Reader:
             values[name].origin = declared[name]
         return graph
 
-    def _initializer(self, tensor: TensorProto | SparseTensorProto) -> Node:
+    def _initializer(self, tensor: TensorProto | SparseTensorProto, external: Mapping[str, memoryview]) -> Node:
         name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
-        return _constant(*self._contents(tensor, name), name, tensor)
+        return _constant(*self._contents(tensor, name, external.get(name)), name, tensor)
 
-    def _contents(self, tensor: TensorProto | SparseTensorProto, name: str) -> tuple[Array, str]:
+    def _contents(
+        self, tensor: TensorProto | SparseTensorProto, name: str, data: memoryview | None = None
+    ) -> tuple[Array, str]:
         try:
             if isinstance(tensor, TensorProto):
-                return array_of(tensor), dtype_of(tensor.data_type)
+                return array_of(tensor, data), dtype_of(tensor.data_type)
             values, indices = array_of(tensor.values), array_of(tensor.indices)
             if math.prod(tensor.dims) * values.itemsize > self._limits.folded_bytes:
                 raise LimitError(f"the sparse tensor '{name}' is too large; {self._limits.describe('folded_bytes')}")
@@ -165,7 +179,7 @@ class _Reader:
             if nested:
                 attrs.update({SUBGRAPHS: tuple(nested), CAPTURES: len(captures)})
             if function := self._functions.get(_function_key(proto, proto.op_type)):
-                attrs[FUNCTION] = partial(self._call, function, proto, depth + 1)
+                attrs[FUNCTION] = partial(self.call, function, proto, depth + 1)
         types = [type_of(declared[output].type) if output in declared else UNKNOWN for output in proto.output]
         node = Node(op, (), types, attrs, name, list(nested.values()))
         node.origin = NodeOrigin(proto, dict(attrs))
@@ -173,7 +187,7 @@ class _Reader:
             value.name = output
         return node, [*proto.input, *captures]
 
-    def _call(self, function: FunctionProto, call: NodeProto, depth: int) -> Graph:
+    def call(self, function: FunctionProto, call: NodeProto, depth: int) -> Graph:
         """A function's body for one call, with an input for each of the call's operands."""
         body = GraphProto(name=function.name, node=function.node)
         body.input.extend(ValueInfoProto(name=name) for name in function.input[: len(call.input)])

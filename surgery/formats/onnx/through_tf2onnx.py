@@ -23,8 +23,9 @@ _QUIET_LOGGERS = ("tf2onnx", "tensorflow", "absl")
 
 def convert(graph: Graph, opset: int, limits: Limits) -> Graph:
     """The same computation in `onnx.*` nodes. Inputs keep their names, and outputs their order."""
+    ops = {node.op.removeprefix("tf.") for node in graph.nodes if node.inputs} - {"Identity"}
     for module in ("tensorflow", "tf2onnx"):
-        require(module, "Converting TensorFlow or TFLite to ONNX", "all")
+        require(module, f"Writing {', '.join(sorted(ops))} as ONNX", "tensorflow")
     frozen = b"".join(serialize(Model("pb", [graph]), "pb", limits))
     with _silence():
         tensorflow, tf2onnx = map(importlib.import_module, ("tensorflow", "tf2onnx"))

@@ -14,59 +14,62 @@ from onnx import (
     SparseTensorProto,
     TensorProto,
     ValueInfoProto,
-    checker,
     helper,
 )
 
 from ...dialects.onnx.names import CAPTURES, FUNCTION, OPSET, SUBGRAPHS, domain_and_type
-from ...dialects.onnx.protos import attribute_protos, code_of, tensor_of, type_of, type_proto
-from ...errors import Refusal
+from ...dialects.onnx.protos import COMPUTABLE, attribute_protos, code_of, tensor_of, type_of, type_proto
+from ...dialects.onnx.schemas import own_schema
 from ...ir import CONST, INPUT, NONE, Graph, Model, Node, Type, Value
+from . import DEFAULT_OPSET, lowest_ir_version
+from .open_sizes import name_open_sizes
 from .origins import ModelOrigin, NodeOrigin, outline
 from .reader import opsets_of
+from .weights import Weights, may_not_fit
 
-# For models that were not ONNX before: the newest versions that ONNX Runtime has read since 1.13.
-DEFAULT_OPSET, _DEFAULT_IR = 17, 8
 _WEIGHTS_APART_IR = 4  # before it, each initializer had to be listed as an input
 _GRAPH_CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
+_TENSOR_DATA = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+_LARGE = 1024  # elements. Inference and importers read smaller tensors, which may be sizes
 
 
-def write_model(model: Model) -> ModelProto:
-    _check_size(model)
+def write_model(model: Model) -> tuple[ModelProto, list[Weights]]:
+    """The message, and the large weights that are still to be added to its main graph."""
     origin = model.origin if isinstance(model.origin, ModelOrigin) else None
     proto = ModelProto()
     if origin:
         _copy_except(origin.proto, proto, ("graph",))
     else:
-        proto.ir_version, proto.producer_name = _DEFAULT_IR, "surgery"
-        proto.producer_version = metadata.version("model-surgery")
-        proto.opset_import.add(domain="", version=DEFAULT_OPSET)
-    untouched = origin is not None and origin.outline == outline(model.graph)
-    _Writer(model.graph, untouched).graph(model.graph, proto.graph, None)
+        proto.producer_name, proto.producer_version = "surgery", metadata.version("model-surgery")
+    opset = opsets_of(proto.opset_import).get("")
+    is_as_read = (model.opset, model.file_version) == (opset, proto.ir_version)
+    untouched = origin is not None and is_as_read and origin.outline == outline(model.graph)
+    writer = _Writer(model.graph, untouched, keeps_literals=model.opset == opset)
+    writer.graph(model.graph, proto.graph, None)
     if not untouched:
-        proto.ir_version = max(proto.ir_version, _WEIGHTS_APART_IR)
-        _update_imports(model, proto)
-    return proto
+        _update_imports(model, proto, is_as_read)
+        version = model.file_version or lowest_ir_version(opsets_of(proto.opset_import)[""])
+        proto.ir_version = max(version, _WEIGHTS_APART_IR)
+    if origin is None:
+        name_open_sizes(proto, writer.weights)
+    return proto, writer.weights
 
 
-def _check_size(model: Model) -> None:
-    size = sum(node.output.type.nbytes or 0 for node in model.walk() if node.op == CONST)
-    if size > checker.MAXIMUM_PROTOBUF:
-        raise Refusal(
-            f"the weights take {size:,} bytes, and one .onnx file holds 2 GB; surgery does not write external data. "
-            "Repair the model in parts, with --inputs and --outputs"
-        )
-
-
-def _update_imports(model: Model, proto: ModelProto) -> None:
+def _update_imports(model: Model, proto: ModelProto, keeps_versions: bool) -> None:
     """An inlined function may have brought in a domain of its own, and is then no longer needed."""
     nodes = [node for node in model.walk() if OPSET in node.attrs]
-    imported = opsets_of(proto.opset_import)
-    for domain, version in {domain_and_type(node.op)[0]: node.attrs[OPSET] for node in nodes}.items():
-        if domain not in imported:
-            proto.opset_import.add(domain=domain, version=version)
     if not any(FUNCTION in node.attrs for node in nodes):
         del proto.functions[:]
+    imported, needed = opsets_of(proto.opset_import), dict[str, int]()
+    for node in nodes:
+        # A runtime refuses a domain whose version it does not know, even if no node needs that version.
+        domain, schema = domain_and_type(node.op)[0], None if keeps_versions else own_schema(node)
+        needed[domain] = max(needed.get(domain, 1), schema.since if schema and domain else node[OPSET])
+    versions = {**needed, **imported} if keeps_versions or proto.functions else needed
+    versions[""] = model.opset or versions.get("", DEFAULT_OPSET)
+    if versions != imported:
+        del proto.opset_import[:]
+        proto.opset_import.extend(helper.make_opsetid(*entry) for entry in sorted(versions.items()))
 
 
 def _copy_except(source: Any, target: Any, skipped: Container[str]) -> None:
@@ -94,10 +97,16 @@ class _Names:
 
 
 class _Writer:
-    """If the model is `untouched`, its names and declarations are copied. Otherwise they are worked out anew."""
+    """If the model is `untouched`, its names and declarations are copied. Otherwise they are worked out anew.
 
-    def __init__(self, main: Graph, untouched: bool) -> None:
-        self._untouched = untouched
+    Unless it `keeps_literals`, Constant nodes become initializers, which every opset spells alike.
+    """
+
+    def __init__(self, main: Graph, untouched: bool, keeps_literals: bool) -> None:
+        self.weights: list[Weights] = []
+        self._main, self._untouched, self._keeps_literals = main, untouched, keeps_literals
+        sizes = (node.output.type.nbytes or 0 for node in main.walk() if node.op == CONST)
+        self._is_huge = may_not_fit(sum(sizes))
         self._tensors, self._nodes = _Names(), _Names()
         self._names: dict[Value, str] = {}
         # An input that was given another size makes every fixed size in the old declarations doubtful.
@@ -165,6 +174,7 @@ class _Writer:
         if before.shape is None or type.rank not in (None, before.rank):
             info.type.CopyFrom(type_proto(Type(type.refine(before).dtype, type.shape)))
             return info
+        info.type.tensor_type.elem_type = code_of(type.refine(before).dtype)
         for dim, size in zip(info.type.tensor_type.shape.dim, type.shape or (None,) * len(before.shape)):
             if size is not None:
                 dim.dim_value = size
@@ -173,10 +183,12 @@ class _Writer:
         return info
 
     def _constant(self, node: Node, graph: GraphProto) -> None:
-        name, origin = self._names[node.output], node.origin
-        unchanged = isinstance(origin, NodeOrigin) and origin.attrs.get("value") is node.attrs["value"]
+        name, origin, array = self._names[node.output], node.origin, node["value"]
+        unchanged = isinstance(origin, NodeOrigin) and origin.attrs.get("value") is array
         old = origin.proto if unchanged else None
-        if isinstance(old, NodeProto):
+        if weights := self._set_aside(node, old):
+            self.weights.append(weights)
+        elif isinstance(old, NodeProto) and self._keeps_literals:
             graph.node.append(old)
             graph.node[-1].output[0] = name
             self._name_node(graph.node[-1])
@@ -184,10 +196,25 @@ class _Writer:
             graph.sparse_initializer.append(old)
             graph.sparse_initializer[-1].values.name = name
         else:
-            graph.initializer.append(
-                old if isinstance(old, TensorProto) else tensor_of(node.attrs["value"], node.output.dtype)
-            )
+            graph.initializer.append(old if isinstance(old, TensorProto) else tensor_of(array, node.output.dtype))
             graph.initializer[-1].name = name
+            if _was_external(old):
+                graph.initializer[-1].raw_data = array.tobytes()
+
+    def _set_aside(self, node: Node, old: Any) -> Weights | None:
+        """Large weights, even a nested graph's, are added to the main graph at the end.
+
+        The file's own stay in place, unless their data was external or may have to be.
+        """
+        array, dtype = node["value"], node.output.dtype
+        must_move = _was_external(old) or (self._is_huge and (node.graph is self._main or not self._untouched))
+        if dtype not in (*COMPUTABLE, "bfloat16") or array.size <= _LARGE or not (old is None or must_move):
+            return None
+        head = TensorProto(data_type=code_of(dtype), dims=array.shape)
+        if isinstance(old, TensorProto):
+            _copy_except(old, head, (*_TENSOR_DATA, "dims"))
+        head.name = self._names[node.output]
+        return Weights(head, array)
 
     def _name_node(self, proto: NodeProto) -> None:
         if proto.name and not self._untouched:
@@ -210,6 +237,13 @@ class _Writer:
         for attribute in proto.attribute:
             if attribute.name in nested:
                 self.graph(nested[attribute.name], attribute.g, node.inputs[own:])
+
+
+def _was_external(tensor: Any) -> bool:
+    """The reader maps such data, and leaves the message without any."""
+    if not isinstance(tensor, TensorProto) or tensor.HasField("raw_data") or not tensor.HasField("data_location"):
+        return False
+    return not any(len(getattr(tensor, field)) for field in (*_TENSOR_DATA[1:], "string_data"))
 
 
 def _was_omitted(value: Value) -> bool:

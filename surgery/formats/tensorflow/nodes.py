@@ -133,7 +133,8 @@ class NodeDecoder:
         dtypes = signature.result_dtypes(attrs)
         if op in _SHAPED_BY_ATTRIBUTE:
             is_legacy = op == "Placeholder" and self._producer < SCALAR_PLACEHOLDERS_FROM
-            shapes = [None if is_legacy and attrs["shape"] == () else attrs.get("shape")]
+            shape = None if is_legacy and attrs["shape"] == () else attrs.get("shape")
+            shapes = shapes if shape is None and op in _PLACEHOLDERS else [shape]  # `_output_shapes` may know more
         if len(shapes) != len(dtypes) or not all(map(_is_shape, shapes)):
             shapes = [None] * len(dtypes)
         types = [Type(dtype, shape) for dtype, shape in zip(dtypes, shapes)]
