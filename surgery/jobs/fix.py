@@ -19,6 +19,7 @@ from .blockers import refusal, unrepaired_blockers
 from .budgets import within_budget
 from .counting import ops_as_read, ops_as_written
 from .memory import as_read, measure
+from .older_releases import preferring_older
 from .results import Repaired
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
     quantizing.check_request(context)
     before, ops_before = as_read(context.model, context), ops_as_read(context.model)
     progress("repairing")
-    context, reference = within_budget(context, partial(_repair, keeps_reference=checking.mode != "off"))
+    repair = partial(_repair, keeps_reference=checking.mode != "off")
+    context, reference = preferring_older(context, lambda job: within_budget(job, repair))
     model = context.model
     with _staging(output, format) as path:
         progress("writing")

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
+from ..formats.c_source import with_headers
 from ..plugins import Extension, installed
 from .definition import Definition, parse_definition
 from .faithful import FaithfulFlatbuffer, FaithfulGraphDef
-from .firmware import header_definition, resolver_definition, without_comments
+from .firmware import header_definition, sketch_definition
 from .onnx.families import FAMILIES, family_member
 from .onnx.target import FaithfulOnnx, OnnxTarget
 from .target import Target
@@ -120,8 +121,8 @@ def _find(name: str, folder: Path, extending: tuple[Path, ...]) -> Definition:
 
 def _parse(text: str, path: Path) -> dict[str, Any]:
     if path.suffix.lower() != ".toml":
-        code = without_comments(text)
-        if data := header_definition(code) or resolver_definition(code):
+        code = with_headers(path, text, lambda header: _read_text(header, str(header)))
+        if data := header_definition(code) or sketch_definition(code, _built_in):
             return data
     try:
         data = tomllib.loads(text)
@@ -132,7 +133,7 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
     if not data and path.suffix.lower() != ".toml":
         raise UsageError(
             "it is not a target: it has no MicroMutableOpResolver calls such as `resolver.AddConv2D()`, "
-            "and is neither an ops_to_register.h nor a target .toml"
+            "includes no known TFLite Micro library, and is neither an ops_to_register.h nor a target .toml"
         )
     return {"description": f"the target in {path.name}", "tested": "by rule", **data}
 
