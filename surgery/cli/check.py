@@ -115,4 +115,5 @@ def _rows(blocker: Blocker) -> list[list[str]]:
 def _command(name: str, args: argparse.Namespace, target: str | None) -> str:
     words = ["surgery", name, shlex.quote(args.model), *([f"--target {shlex.quote(target)}"] if target else [])]
     words += [f"--{flag} {value}" for flag in ("ram", "flash", "chip") if (value := getattr(args, flag))]
+    words += [f"--runtime-python {shlex.quote(args.runtime_python)}"] if args.runtime_python and args.target else []
     return " ".join([*words, *arguments.retyped_model_flags(args)])

@@ -12,6 +12,7 @@ from ..jobs.results import Repaired
 from ..rewrite import Change
 from .diagram import diagram
 from .passes import catalogue
+from .memory import arena_rows
 from .terminal import format_bytes, plural, printable, some_of
 from .verify import headline, output_rows
 
@@ -71,6 +72,7 @@ def _success(result: Repaired, before: Sequence[Blocker] | None) -> Iterator[str
     yield f'<p class="banner {"good" if is_verified else "warn"}">{_text("".join(headline(result.verdict)))}</p>'
     figures = {
         "Size": f"{format_bytes(result.size_before)} → {format_bytes(result.size_after)}",
+        "Arena": "".join(figures for _, figures in arena_rows(result.memory)).replace("->", "→"),
         "Nodes": f"{result.ops_before.total():,} → {result.ops_after.total():,}",
         "Blockers": "" if before is None else f"{len({blocker.op for blocker in before})} → 0",
     }

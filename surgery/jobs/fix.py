@@ -45,10 +45,8 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
     repair = partial(_repair, keeps_reference=checking.mode != "off")
     context, reference = preferring_older(context, lambda job: within_budget(job, repair))
     model = context.model
-    with _staging(output, format) as path:
-        progress("writing")
-        with path.open("wb") as file:
-            file.writelines(formats.serialize(model, format, context.limits))
+    progress("writing")
+    with _staging(context, output, format) as (path, *weights):
         compiling.require_whole(context, path)
         verdict = None
         if checking.mode != "off":
@@ -60,7 +58,7 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
             target=context.target.name if context.cleanup else None,
             path=output,
             size_before=before.size,
-            size_after=path.stat().st_size,
+            size_after=sum(file.stat().st_size for file in (path, *weights)),
             ops_before=ops_before,
             ops_after=ops_as_written(model, format, path, context.limits),
             changes=list(context.changes.values()),
@@ -69,6 +67,7 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
             verdict=verdict,
             memory=memory,
             compile_command=compiling.compile_command(context.target, output),
+            weights_path=output.with_name(weights[0].name) if output and weights else None,
             _contents=None if output else path.read_bytes(),
             _limits=context.limits,
         )
@@ -87,13 +86,19 @@ def _repair(first: Context, keeps_reference: bool) -> tuple[Context, Model | Non
 
 
 @contextmanager
-def _staging(output: Path | None, format: str) -> Iterator[Path]:
+def _staging(context: Context, output: Path | None, format: str) -> Iterator[list[Path]]:
+    """The model's file, then any that holds its weights."""
     if output is not None:
-        with formats.staged_output(output) as path:
-            yield path
+        with formats.staged_model(context.model, format, output, context.limits) as files:
+            for file in files[1:]:
+                context.warn(f"one file cannot hold the weights, so they are in {file.name}; keep it beside the model")
+            yield files
     else:
         with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
-            yield Path(folder) / f"model.{format}"
+            path = Path(folder) / f"model.{format}"
+            with path.open("wb") as stream:
+                stream.writelines(formats.serialize(context.model, format, context.limits))
+            yield [path]
 
 
 def _verify(context: Context, reference: Model | None, path: Path, checking: Checking) -> Verdict:

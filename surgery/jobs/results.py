@@ -50,6 +50,7 @@ class Repaired:
     verdict: Verdict | None
     memory: Memory | None = None
     compile_command: str | None = None  # what turns the file into one that an accelerator runs
+    weights_path: Path | None = None  # the external data of an ONNX model past 2 GB
     _contents: bytes | None = field(default=None, repr=False)
     _limits: Limits = field(default_factory=Limits, repr=False)
 
@@ -60,6 +61,8 @@ class Repaired:
 
     def to_bytes(self) -> bytes:
         """The contents of the file."""
+        if self.weights_path:
+            raise UsageError(f"this model is two files, {self.path} and {self.weights_path}; copy or load those")
         if self._contents is None:
             assert self.path is not None
             self._contents = self.path.read_bytes()
@@ -68,7 +71,7 @@ class Repaired:
     @cached_property
     def model(self) -> Model:
         """The file, read back."""
-        return formats.load(self.to_bytes(), limits=self._limits)
+        return formats.load(self.path if self.weights_path else self.to_bytes(), limits=self._limits)
 
     def to_graph_def(self) -> Any:
         """A TensorFlow `GraphDef`."""
