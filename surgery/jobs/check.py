@@ -26,6 +26,7 @@ from .budgets import assess
 from .compiling import compiler_blockers
 from .memory import Memory
 from .plan import untargeted
+from .share import Share, share_of
 
 # Passes that change only how an op is spelt. They convert a file; another pass gets the credit for a repair.
 _TRANSLATING = (Role.RESPELLS, Role.RAISES, Role.LOWERS)
@@ -45,6 +46,7 @@ class Findings:
     notes: list[Note] = field(default_factory=list)
     tried_in: str | None = None
     memory: Memory | None = None
+    share: Share | None = None  # what a GPU would take of the model as it stands
 
     @property
     def is_repairable(self) -> bool:
@@ -58,6 +60,7 @@ class Findings:
             "repairable": self.is_repairable,
             "notes": [note._asdict() for note in self.notes],
             "tried_in": self.tried_in,
+            **({"share": self.share._asdict()} if self.share else {}),
             **(self.memory.as_dict() if self.memory else {}),
         }
 
@@ -101,7 +104,9 @@ def _find(plan: Context, file: Path | None, workers: Workers) -> Findings:
     notes = [note for note in job.notes if blockers or note.kind == "assumed" or Reason(note.text).flag]
     notes += [Note("warning", warning)] if warning else []
     fit = assess(plan, None if unsized or stopped or failures else job, needs_repair=bool(blockers))
-    return Findings(target.name, [*blockers, *fit.blockers], [*notes, *fit.notes], tried_in, fit.memory)
+    is_divided = Quirk.SHADERS in target.quirks and model.format == target.format
+    share = share_of(standing.model.graph, {failure.node for failure in refused}) if is_divided else None
+    return Findings(target.name, [*blockers, *fit.blockers], [*notes, *fit.notes], tried_in, fit.memory, share)
 
 
 def _hazards(standing: Context) -> list[Blocker]:
