@@ -71,10 +71,14 @@ def find_blockers(
     """`file` holds `model`, if any does."""
     first = Context(model, target, installed_passes(), bindings=bindings, limits=limits, options=options)
     with open_workers(target.runtime, options.runtime_python) as workers:
+        tried = []
         for plan in pipeline.attempts(first):
-            if (findings := _find(plan, file if bindings == Bindings() else None, workers)).is_repairable:
+            tried.append(_find(plan, file if bindings == Bindings() else None, workers))
+            if tried[-1].is_repairable:
                 break
-    return findings
+    # An attempt that adds state is worth reporting only if it leaves fewer blockers.
+    candidates = tried[-1:] if plan.requested == first.requested else tried
+    return min(candidates, key=lambda findings: sum(not blocker.repair for blocker in findings.blockers))
 
 
 def _find(plan: Context, file: Path | None, workers: Workers) -> Findings:
