@@ -133,10 +133,13 @@ def _with_file_blockers(model: Model, job: Context, blockers: list[Blocker]) -> 
     target = job.target
     if model.format != target.format:
         reason = f"the model is a .{model.format}, and {target.name} runs .{target.format} files"
-        lowering = job.named(Role.LOWERS if target.dialect == "tfl" else Role.EXPANDS)
+        lowering = job.named(Role.EXPANDS if target.dialect == "tf" else Role.LOWERS)
+        lowering.sort(key=lambda name: name not in job.changes)
         conversions = [*(name for name in job.named(Role.RAISES) if name in job.changes), *lowering]
         routine = [*conversions, *job.named(Role.TIDIES, Role.FOLDS)]
         return [Blocker(_FILE_FORMAT, (), reason, conversions[0]), *(b for b in blockers if b.repair not in routine)]
+    if objection := target.file_objection(model):
+        return [Blocker(_FILE_FORMAT, (), objection, job.named(Role.DOWNGRADES)[0]), *blockers]
     if Quirk.IGNORES_OUTSIDE_WEIGHTS in target.quirks and getattr(model.origin, "has_outside_buffers", False):
         reason = f"its weights are stored after the flatbuffer, where {target.name} does not look; it gives no error"
         return [Blocker(_FILE_FORMAT, (), reason, job.named(Role.TIDIES)[0]), *blockers]
