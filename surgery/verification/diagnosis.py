@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import SurgeryError
 from ..ir import Array, Model, Value
-from .measure import Tolerance, difference, has_parts, part_difference
+from .measure import Tolerance, difference, has_parts, part_difference, part_maxima
 from .pairing import InterfaceMismatch, bare, pair
 from .runners import Evaluated, Trial
 from .subject import Subject
@@ -50,7 +50,7 @@ class Witness:
         want = wanted[-1][self.place]
         gap = difference(want, actual[-1][self.place], output, self.tolerance)
         if gap.passes and has_parts(want, output, self.tolerance):
-            gap = part_difference(gap, [want], self.tolerance.share)
+            gap = part_difference(gap, part_maxima([want]), self.tolerance.share)
         return not gap.passes
 
     def first_divergence(self, model: Model) -> str | None:

@@ -71,6 +71,11 @@ class Trace:
             runner.evaluator.observer = previous
         return trace
 
+    @property
+    def rounds_floats(self) -> bool:
+        """Whether it has float16 or fake-quantized tensors, which cannot be followed."""
+        return any(grid.scale == "float" for grid in self.rounded)
+
     def note(self, value: Value, array: Array) -> Grid | None:
         if grid := grid_of(value, array):
             self.grids.add(grid)
@@ -107,8 +112,7 @@ class Follower(Evaluated):
             return super().outcome(trial)
         finally:
             self.evaluator.observer = previous
-            shared = {grid for grid in own.grids & leader.grids if grid.scale != "float"}
-            self.has_strays |= bool((own.rounded | leader.rounded) - shared - paired)
+            self.has_strays |= bool((own.rounded | leader.rounded) - (own.grids & leader.grids) - paired)
 
 
 def _counterpart(grid: Grid, array: Array, leader: Trace) -> tuple[Grid | None, Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -106,7 +107,7 @@ def part_maxima(arrays: Sequence[Array], floor: bool = True) -> Array:
 
     A part is all that has one index on some axis, such as a column of scores; the one with the smallest values counts.
     """
-    sizes = np.abs(np.nan_to_num(np.stack(arrays), posinf=0, neginf=0)).max(axis=0).astype(np.float64)
+    sizes = np.asarray(reduce(np.maximum, (np.nan_to_num(np.abs(array), posinf=0) for array in arrays)), np.float64)
     maxima = np.full(sizes.shape, sizes.max(initial=0))
     for axis, length in enumerate(sizes.shape if sizes.size else ()):
         parts = sizes.max(axis=tuple(other for other in range(sizes.ndim) if other != axis))
@@ -118,14 +119,13 @@ def part_maxima(arrays: Sequence[Array], floor: bool = True) -> Array:
     return maxima
 
 
-def part_difference(gap: Difference, wants: Sequence[Array], share: float, noise: Array | float = 0) -> Difference:
+def part_difference(gap: Difference, scales: Array, share: float, noise: Array | float = 0) -> Difference:
     """The element that is furthest off for the scale of its own part, if any is too far; otherwise `gap`.
 
-    `wants` are the output's values in each run. What `noise` covers does not count.
+    `scales` come from `part_maxima`. What `noise` covers does not count.
     """
     if gap.largest <= share * _SMALLEST_SCALE:
         return gap
-    scales = part_maxima(wants)
     shares = np.where(gap.gaps > noise, gap.gaps / np.maximum(scales, _SMALLEST_SCALE), 0)
     worst = np.unravel_index(np.argmax(shares), shares.shape)
     if shares[worst] <= share:

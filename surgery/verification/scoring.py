@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -93,9 +94,9 @@ class Score:
                     self.set_aside.append(trial)
                     return
                 self._warn("a few elements were left out, where rounding alone tips the original one way or the other")
+        self._judge_parts(trial, wanted, found)
         for (number, place), gap in found.items():
-            found[number, place] = self._by_part(trial, number, place, wanted, gap) if gap.passes else gap
-            self._record(trial, number, place, found[number, place], wanted[number][place])
+            self._record(trial, number, place, gap, wanted[number][place])
         if all(gap.passes for gap in found.values()):
             self.counted.append(trial)
 
@@ -111,22 +112,24 @@ class Score:
                     found[number, place] = difference(want, got, output, self.tolerance, scale)
         return dict(sorted(found.items()))
 
-    def _by_part(self, trial: Trial, number: int, place: int, wanted: Outputs, gap: Difference) -> Difference:
+    def _judge_parts(self, trial: Trial, wanted: Outputs, found: dict[tuple[int, int], Difference]) -> None:
         """Small values must agree on their own scale too, as scores must beside boxes in pixels."""
-        entry, want = trial.runs[number].entry, wanted[number][place]
-        if not has_parts(want, self.before.side.entries[entry].graph.outputs[place], self.tolerance):
-            return gap
-        alike = [
-            at for at, run in enumerate(trial.runs) if run.entry == entry and wanted[at][place].shape == want.shape
-        ]
-        wants = [wanted[at][place] for at in alike]
-        part = part_difference(gap, wants, self.tolerance.share)
-        if part.passes or not (noise := self._noise(trial)):
-            return part
-        spreads = [noise[at][place] for at in alike]
-        if any(spread.shape != want.shape for spread in spreads):
-            return gap
-        return part_difference(gap, wants, self.tolerance.share, _PART_NOISE_MARGIN * part_maxima(spreads, floor=False))
+        alike: dict[tuple[int, int, tuple[int, ...]], list[int]] = defaultdict(list)
+        for number, place in found:
+            alike[trial.runs[number].entry, place, wanted[number][place].shape].append(number)
+        for (entry, place, shape), numbers in alike.items():
+            wants, share = [wanted[number][place] for number in numbers], self.tolerance.share
+            if not has_parts(wants[0], self.before.side.entries[entry].graph.outputs[place], self.tolerance):
+                continue
+            scales = part_maxima(wants)
+            gaps = {number: found[number, place] for number in numbers if found[number, place].passes}
+            margin: Array | float = 0.0
+            if not all(part_difference(gap, scales, share).passes for gap in gaps.values()):
+                spreads = [noise[number][place] for number in numbers] if (noise := self._noise(trial)) else []
+                if any(spread.shape != shape for spread in spreads):
+                    continue
+                margin = _PART_NOISE_MARGIN * part_maxima(spreads, floor=False) if spreads else 0.0
+            found.update({(number, place): part_difference(gap, scales, share, margin) for number, gap in gaps.items()})
 
     def _without_nan_handling(
         self, trial: Trial, number: int, place: int, wanted: Outputs, gap: Difference

@@ -113,8 +113,8 @@ class Subject:
     @property
     def is_tiny(self) -> bool:
         """Whether one run costs so little that there may be several more."""
-        has_loops = "tf.Enter" in self.ops or any(called_graphs(node, self.model) for node in self.nodes)
-        return self.weight_bytes < 1 << 20 and len(self.nodes) < 300 and not has_loops
+        is_small = self.weight_bytes < 1 << 20 and len(self.nodes) < 300
+        return is_small and not any(node.op == "tf.Enter" or called_graphs(node, self.model) for node in self.nodes)
 
     @cached_property
     def _coarse_values(self) -> list[Value]:

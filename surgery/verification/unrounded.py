@@ -35,7 +35,8 @@ class Unrounded:
         A rounding that has no counterpart to be checked against is allowed what its steps do to the outputs.
         """
         trace = self._trace(trial)
-        if not (self._rounds_anew and (self._has_stray_weights or self.result.has_strays)):
+        has_strays = self._rounds_anew and (self._has_stray_weights or self.result.has_strays)
+        if not (has_strays or trace.rounds_floats):
             return instability(Follower(self.original.side, lambda _: trace), trial, coarse=False)
         if trace.rounded:  # the result may not round much more coarsely than the original did
             return own_rounding(self.original.side, trial, self._known_grids)
