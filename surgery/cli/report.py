@@ -11,8 +11,8 @@ from ..jobs.check import Findings
 from ..jobs.results import Repaired
 from ..rewrite import Change
 from .diagram import diagram
-from .passes import catalogue
 from .memory import arena_rows
+from .passes import catalogue
 from .terminal import format_bytes, plural, printable, some_of
 from .verify import headline, output_rows
 

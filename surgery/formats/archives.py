@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from ..errors import LimitError
 from ..limits import Limits
-from .sniffing import KERAS, PYTORCH, Kind, NotAModel
+from .sniffing import PYTORCH, Kind, NotAModel
 
 _STREAMS: dict[Kind, Callable[[Any], Any]] = {Kind.GZIP: gzip.open, Kind.BZIP2: bz2.open, Kind.XZ: lzma.open}
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, ValueError, OverflowError)
@@ -53,8 +53,6 @@ class _Unpacker:
     def zip(self, file: IO[bytes]) -> Path:
         with zipfile.ZipFile(file) as archive:
             names = archive.namelist()
-            if "config.json" in names and any(name.startswith("model.weights.") for name in names):
-                raise NotAModel(KERAS)
             if any(name.endswith("/data.pkl") for name in names):
                 raise NotAModel(PYTORCH)
             for info in archive.infolist():

@@ -77,6 +77,7 @@ def _only_model_in(folder: Path, label: str) -> Path:
             (models if _is_model(file) else others).append(file)
         if len(models) > _LISTED:
             break
+    models = _without_keras_weights(models)
     if len(models) == 1 or (not models and len(others) == 1):
         return (models or others)[0]
     names = [file.relative_to(folder).as_posix() for file in models or others]
@@ -84,6 +85,18 @@ def _only_model_in(folder: Path, label: str) -> Path:
     if models:
         raise ModelError(f"{label} holds several models: {listing}. Give the one that you mean, unpacked if need be")
     raise ModelError(f"{label} holds no model" + (f", only {listing}" if names else ": it is empty"))
+
+
+def keras_weights_of(architecture: Path) -> Path | None:
+    """The weights that lie beside a Keras model's JSON. An unpacked .keras file calls the JSON config.json."""
+    names = [architecture.stem + ending for ending in (".h5", ".weights.h5", ".hdf5", "_weights.h5")]
+    names += ["model.weights.h5"] * (architecture.stem == "config")
+    return next((file for name in names if (file := architecture.with_name(name)).is_file()), None)
+
+
+def _without_keras_weights(models: list[Path]) -> list[Path]:
+    weights = {keras_weights_of(file) for file in models if kind_of(file) is Kind.KERAS_JSON}
+    return [file for file in models if file not in weights]
 
 
 def _is_model(file: Path) -> bool:

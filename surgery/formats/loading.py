@@ -15,11 +15,11 @@ from . import folders
 from .files import decode_text, map_file
 from .packages import package
 from .readers import read_other
-from .sniffing import MODELS, Kind, NotAModel, sniff
+from .sniffing import KERAS, MODELS, Kind, NotAModel, sniff
 
 _DEFAULT_LIMITS = Limits()
 _ENDINGS = {
-    *(".pb", ".pbtxt", ".meta", ".tflite", ".lite", ".onnx", ".txt"),
+    *(".pb", ".pbtxt", ".meta", ".tflite", ".lite", ".onnx", ".txt", ".h5", ".hdf5", ".keras", ".json"),
     *(".c", ".cc", ".cpp", ".h", ".hpp", ".ino", ".inc", ".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"),
 }
 # A compressed tar of a C array needs three. The bound stops an archive that holds itself.
@@ -113,12 +113,16 @@ def _unwrap(data: memoryview, kind: Kind, path: Path | None, request: _Request) 
 
 def _read_model(data: memoryview, kind: Kind, path: Path | None, request: _Request) -> Model:
     name = _model_name(path)
-    if kind not in (Kind.TFLITE, Kind.ONNX):
+    if kind not in (Kind.TFLITE, Kind.ONNX, *KERAS):
         from .tensorflow.containers import read
 
         model = read(data, kind, label=request.label, path=path, checkpoint=request.checkpoint, limits=request.limits)
     elif request.checkpoint is not None:
         raise UsageError(f"--checkpoint is for TensorFlow graphs, and {request.label} holds its own weights")
+    elif kind in KERAS:
+        from . import keras
+
+        model = keras.read(data, kind, path, request.limits)
     else:
         reader = package("tflite" if kind is Kind.TFLITE else "onnx")
         model = reader.read(data, name=name, folder=path and path.parent, limits=request.limits)

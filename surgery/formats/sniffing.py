@@ -20,6 +20,8 @@ class Kind(Enum):
     GRAPH_DEF = auto()
     META_GRAPH = auto()
     SAVED_MODEL = auto()
+    KERAS_HDF5 = auto()
+    KERAS_JSON = auto()
     C_SOURCE = auto()
     CHECKPOINT = auto()
     CHECKPOINT_STATE = auto()
@@ -30,22 +32,21 @@ class Kind(Enum):
     XZ = auto()
 
 
-MODELS = (Kind.TFLITE, Kind.ONNX, Kind.GRAPH_DEF, Kind.META_GRAPH, Kind.SAVED_MODEL)
+KERAS = (Kind.KERAS_HDF5, Kind.KERAS_JSON)
+MODELS = (Kind.TFLITE, Kind.ONNX, Kind.GRAPH_DEF, Kind.META_GRAPH, Kind.SAVED_MODEL, *KERAS)
 
 
 class NotAModel(Exception):
     """The message completes a sentence that starts with the file's name."""
 
 
-KERAS = (
-    "is a Keras file, which holds layers rather than a graph. Load it in Keras, export a SavedModel with "
-    "model.export('folder') (Keras 2: tf.saved_model.save), and give that folder"
-)
 PYTORCH = (
     "is a PyTorch or pickle file, which cannot be read without running code. "
     "Export it with torch.onnx.export, and give the .onnx file"
 )
-_UNKNOWN = "is not a model: it is none of .tflite, TensorFlow graph, SavedModel, ONNX, or an archive or C array of one"
+_UNKNOWN = (
+    "is not a model: it is none of .tflite, TensorFlow graph, SavedModel, Keras, ONNX, or an archive or C array of one"
+)
 
 _MAGIC: tuple[tuple[bytes, Kind | str], ...] = (
     (rb".{4}TFL3", Kind.TFLITE),
@@ -54,7 +55,7 @@ _MAGIC: tuple[tuple[bytes, Kind | str], ...] = (
     (rb"BZh[1-9]1AY", Kind.BZIP2),
     (rb"\xfd7zXZ\x00", Kind.XZ),
     (rb".{257}ustar(\x0000|  \x00)", Kind.TAR),
-    (rb"\x89HDF\r\n", KERAS),
+    (rb"\x89HDF\r\n", Kind.KERAS_HDF5),
     (rb"\x80[\x02-\x05]", PYTORCH),
     (
         rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
@@ -83,7 +84,7 @@ _OPENINGS: tuple[tuple[str, Kind | str], ...] = (
     (r"(item|entry)\s*:?\s*\{", "is a label map, not a graph. Give the model that it came with"),
     (r"ir_version\s*:", "is an ONNX model as text. Save it in binary with onnx.save, and give that"),
     (r'(?s)\{.*"(weightsManifest|modelTopology)"', "is a TensorFlow.js model. Give the SavedModel it was made from"),
-    (r'(?s)\{.*"class_name"', KERAS),
+    (r'(?s)\{.*"class_name"', Kind.KERAS_JSON),
 )
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _OP_NAME = re.compile(rb"[A-Za-z_][ -~]*")
