@@ -20,7 +20,7 @@ from surgery.testing import build_model, f32, weights
 COUNT = int(os.environ.get("SURGERY_RANDOM_GRAPHS", 30))
 # The NPUs take no float graph, and the GPU has tests of its own.
 TARGETS = [name for name in target_names() if not name.startswith(("ethos", "litert-gpu"))]
-TARGETS += ["tflite-2.7", "tflite-2.11"]
+TARGETS += ["tflite-2.7", "tflite-2.11", "onnxruntime-1.10"]
 NO_WHEEL = ["tflite-micro-2022"]
 
 

@@ -11,8 +11,8 @@ from support.builtin_samples import forms, sample
 from surgery.runtimes import RuntimeFailure
 from surgery.targets import load_target
 
-BUILTIN_TARGETS = ["tflite-2.7", "tflite-2.11", "armnn-parser"]
-TARGETS = [*BUILTIN_TARGETS, "opencv"]  # test_every_op.py has tf-mobile
+BUILTIN_TARGETS = ["tflite-2.7", "tflite-2.11", "armnn-parser", "tflite-micro-2023"]
+TARGETS = [*BUILTIN_TARGETS, "opencv", "onnxruntime-1.10"]  # test_every_op.py has tf-mobile
 
 
 def assert_no_faults(cases, check, at_least):

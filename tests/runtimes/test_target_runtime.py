@@ -43,6 +43,8 @@ def network():
         ("armnn-parser", "Arm NN's parser 20.08"),
         ("tf-mobile", "TensorFlow 1.5"),
         ("opencv", "OpenCV 4"),
+        ("onnxruntime-1.10", "ONNX Runtime 1.10"),
+        ("tflite-micro-2024", "TFLite Micro 2024"),
     ],
 )
 def test_the_targets_own_runtime_runs_the_result(target, title):
@@ -57,6 +59,7 @@ def test_the_targets_own_runtime_runs_the_result(target, title):
     [
         ("nnapi-1.2", "NNAPI", "--use_nnapi"),
         ("armnn", "Arm NN's delegate", "--external_delegate_path"),
+        ("tflite-micro-2022", "TFLite Micro 2022", "--runtime-python"),
         ("tflite-2.3", "TensorFlow Lite 2.3", "--runtime-python"),
         ("tf-mobile", "TensorFlow 1.5", "--runtime-python"),
     ],
