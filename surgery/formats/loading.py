@@ -124,8 +124,10 @@ def _read_model(data: memoryview, kind: Kind, path: Path | None, request: _Reque
 
         model = keras.read(data, kind, path, request.limits)
     else:
-        reader = package("tflite" if kind is Kind.TFLITE else "onnx")
-        model = reader.read(data, name=name, folder=path and path.parent, limits=request.limits)
+        if kind is Kind.TFLITE:
+            model = package("tflite").read(data, name=name, folder=path and path.parent, limits=request.limits)
+        else:
+            model = package("onnx").read(data, name=name, path=path, limits=request.limits)
         model.path = path
     model.name = name
     model.file_size = model.file_size or len(data)
