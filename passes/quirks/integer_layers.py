@@ -15,7 +15,7 @@ _BIAS_TYPE = "quantized_bias_type"
 
 
 @rule("center-weights", *LAYERS, quantized=True, priority=Tier.OTHER_OPERANDS)
-def center_weights(node: Node, b: RuleBuilder) -> Value | list[Value] | None:
+def center_weights(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Give int8 weights a zero point of 0, and repeat each input whose weight then overflows.
 
     Layer(x, w)   =>   Gather(x, every channel, and some again) -> Layer(w - zero point, and what did not fit)
@@ -39,8 +39,7 @@ def center_weights(node: Node, b: RuleBuilder) -> Value | list[Value] | None:
         rest, channels = rest[..., overflows], channels[overflows]
     if len(sources) > depth:
         if node.op == "tfl.FULLY_CONNECTED" and x.static_shape()[-1] != depth:
-            rows = rebuilt(b, node, with_operand(node, layer.data, b.as_rows(x, depth)))
-            return center_weights.function(rows[0].node, b)
+            x = b.as_rows(x, depth)
         if x.static_shape()[-1] != depth or layer.channel_axes != (0,):
             return None  # in groups, a filter cannot read a channel that is added
         x = b.op("tf.GatherV2", x, sources, x.static_rank() - 1)

@@ -44,7 +44,7 @@ class Firmware:
 
 
 def library_of(target: Target) -> Target:
-    """The release of TFLite Micro that a target is, or that a sketch includes. A sketch's own resolver does not count."""
+    """The release of TFLite Micro that a target is, or that a sketch includes. A sketch's resolver does not count."""
     if Quirk.MANUAL_VARIABLES not in target.quirks or target.runtime not in target_names():
         raise UsageError(f"embed writes code for TFLite Micro, and {target.name} is another runtime")
     return load_target(target.runtime)
@@ -68,7 +68,7 @@ def requirements(
     warnings, recording = [], None
     with Workers() as workers:
         try:
-            arena = confirmed_arena(contents, chip, workers["tflite-micro"])
+            arena = confirmed_arena(contents, chip, workers["tflite-micro"], runtime=library.runtime)
         except RuntimeFailure as failure:
             raise Refusal(f"TFLite Micro cannot run {model.name}: {failure}") from failure
         try:

@@ -9,7 +9,6 @@ from typing import Any
 
 from ..errors import UsageError, did_you_mean
 from ..formats.c_source import INCLUDE
-from ..formats.c_source import without_comments as without_comments
 from ..formats.tflite.schema import builtin_names
 from .definition import Definition
 from .op_names import full_name
@@ -131,8 +130,3 @@ def header_definition(code: str) -> dict[str, Any] | None:
         "limits": _CPU_KERNELS,
         "errors": {"missing": "Op type not registered '{op}' in binary"},
     }
-
-
-def resolver_definition(code: str) -> dict[str, Any] | None:
-    ops = _registered(code)
-    return {"extends": "tflite-micro", "description": "TFLite Micro with these ops", "ops": ops} if ops else None

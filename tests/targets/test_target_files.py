@@ -96,7 +96,7 @@ def test_a_file_extends_another(target_from):
         ("t.toml", "ops = [", "not valid TOML"),
         ("t.toml", "", "needs 'extends'"),
         ("t.ino", "resolver.AddConv2d();", "Did you mean 'AddConv2D'"),
-        ("t.ino", "tflite::AllOpsResolver resolver;", "--target tflite-micro"),
+        ("t.ino", "tflite::MicroMutableOpResolver<2> resolver;", "Give the file that has them"),
         ("t.cc", "int main() {}", "not a target"),
     ],
 )
