@@ -132,10 +132,11 @@ def expand_lrn(node: Node, b: RuleBuilder) -> Value:
     return (x * (sums * node["alpha"] + node["bias"]).op("Pow", -node["beta"])).value
 
 
-def _resizings(node: Node) -> list[tuple[int, tuple[int, int, bool, bool]]]:
+def _resizings(node: Node, b: RuleBuilder) -> list[tuple[int, tuple[int, int, bool, bool]]]:
     """Each axis that a resize changes, with its old size, its new size and the flags."""
     flags = node["align_corners"], node["half_pixel_centers"]
     sizes = [(axis, size_of(node.inputs[0], axis), size_of(node.output, axis)) for axis in (2, 1)]
+    b.reserve([max(max(old, new) for _, old, new in sizes)])
     return [(axis, (old, new, *flags)) for axis, old, new in sizes if old != new]
 
 
@@ -151,7 +152,7 @@ def plain_nearest_resize(node: Node, b: RuleBuilder) -> Value | None:
     """Drop the flags of a resize where they change nothing."""
     same = [
         np.array_equal(_sources(node.op, *how), _sources(node.op, *how[:2], False, False))
-        for _, how in _resizings(node)
+        for _, how in _resizings(node, b)
     ]
     return b.op(node.op, *node.inputs) if all(same) and b.has(node.op) else None
 
@@ -160,7 +161,7 @@ def plain_nearest_resize(node: Node, b: RuleBuilder) -> Value | None:
 def nearest_by_gather(node: Node, b: RuleBuilder) -> Value:
     """Resize by gathering rows and columns, and blending them."""
     x = node.inputs[0]
-    for axis, how in _resizings(node):
+    for axis, how in _resizings(node, b):
         x = gather(b, x, axis, _sources(node.op, *how).astype(np.int32))
     return x
 
@@ -168,7 +169,7 @@ def nearest_by_gather(node: Node, b: RuleBuilder) -> Value:
 @rule("resize-by-gather", "tf.ResizeBilinear", priority=Tier.SECOND_CHOICE)
 def bilinear_by_gather(node: Node, b: RuleBuilder) -> Value:
     x = b.cast(node.inputs[0], "float32")
-    for axis, how in _resizings(node):
+    for axis, how in _resizings(node, b):
         positions = _sources(node.op, *how)
         lower, upper = np.floor(positions).astype(np.int32), np.ceil(positions).astype(np.int32)
         weight = (positions - np.floor(positions)).reshape([-1] + [1] * (3 - axis))

@@ -69,7 +69,8 @@ def test_weights_in_blocks_keep_their_scales(target, dtype):
     wanted = x @ (values * np.repeat(scales.astype(np.float32), 32, 1)).T + weights(4)
     assert blocked_ops(data, target) == {"FULLY_CONNECTED"}
     assert_close(run_in(runtime_of(target), repaired(data, target), [x]), [wanted])
-    if dtype == "int4":  # the only kind that LiteRT runs
+    assert bool(blocked_ops(data, "tflite")) == (dtype == "int8")
+    if dtype == "int4":
         assert_close(run_in("litert", data, [x]), [wanted], 0.02)
 
 

@@ -126,7 +126,8 @@ def _reverse_sequence(node: Node, b: Builder) -> Value:
 def _gather_elements(node: Node, b: Builder) -> Value:
     x, indices = node.inputs
     axis, shape = normalize_axis(node["axis"], x.static_rank()), indices.static_shape()
-    coordinates = [b.const(grid, "int32") for grid in np.indices(shape)]
+    b.reserve([*shape, len(shape)], "int32")
+    coordinates = [b.const(grid, "int32") for grid in np.indices(shape, np.int32)]
     coordinates[axis] = _from_front(b, indices, size_of(b, x, axis))
     return b.op("tf.GatherNd", x, b.op("tf.Pack", *coordinates, axis=len(shape)))
 
@@ -149,7 +150,9 @@ def _extended(b: Builder, x: Value, axis: int, amounts: Sequence[int], mode: str
         first, last = (sliced(b, x, {axis: run}) for run in (slice(0, 1), slice(-1, None)))
         if size is None or sum(amounts) <= 8:
             return joined(b, [*[first] * amounts[0], x, *[last] * amounts[1]], axis)
-    positions = np.pad(np.arange(x.static_shape()[axis] if size is None else size), amounts, mode)  # type: ignore
+    length = x.static_shape()[axis] if size is None else int(size)
+    b.reserve([length + sum(amounts)], "int32")
+    positions = np.pad(b.arange(length), amounts, mode)  # type: ignore
     return b.op("tf.GatherV2", x, b.const(positions, "int32"), axis)
 
 

@@ -11,7 +11,8 @@ from .schema import Table
 # Ops that stand for a tensor rather than for an operator.
 VARIABLE_TENSOR = "tfl.VARIABLE_TENSOR"
 SPARSE_CONSTANT = "tfl.SPARSE_CONSTANT"
-OPAQUE_TENSOR = "tfl.OPAQUE_TENSOR"  # block-quantized or external weights, or a custom op's scratch space
+# Block-quantized or external weights, or a custom op's scratch space. The first have a function "real" of their values.
+OPAQUE_TENSOR = "tfl.OPAQUE_TENSOR"
 TENSOR_OPS = frozenset({VARIABLE_TENSOR, SPARSE_CONSTANT, OPAQUE_TENSOR})
 
 # Options that name subgraphs. In a node those are `graphs`, in the order of the options.

@@ -101,6 +101,11 @@ def plain_weights(node: Node) -> bool:
     return False
 
 
+@check("takes weights that are quantized in blocks only as int4")
+def int4_if_in_blocks(node: Node) -> bool:
+    return "real" in node.inputs[1].node.attrs and node.inputs[1].dtype == "int8"
+
+
 @check("needs one scale and zero point for its inputs and its result")
 def one_scale(node: Node) -> bool:
     result = node.output.type
