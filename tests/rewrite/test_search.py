@@ -136,3 +136,12 @@ def test_a_repair_may_outgrow_the_limit_on_constants_only_as_far_as_its_weights_
     with suppress(SurgeryError):
         sweep(model.graph, RuleIndex([widen]), context)
     assert ("widen" in context.changes) == is_kept
+
+
+def test_what_was_built_for_an_unused_result_is_not_visited():
+    halves = rule("halves", "tf.Split")(lambda node, b: [b.op("tf.Slice", node.inputs[1], [at], [1]) for at in (0, 1)])
+    graphs = []
+    spy = rule("spy", "tf.Slice")(lambda node, b: graphs.append(node.graph))
+    model = build_model([f32(2)], lambda b, x: b.emit("tf.Split", 0, x, num_split=2)[0])
+    swept(model, halves, spy)
+    assert graphs == [model.graph]

@@ -5,7 +5,7 @@ import pytest
 
 from surgery.ir import Type
 from surgery.targets import load_target
-from surgery.testing import f32, i8, i32, one_op
+from surgery.testing import f32, i8, i32, one_op, u8
 
 ADD, ANY_RANK = ("tfl.ADD", f32(2, 3), f32(3)), Type("float32", None)
 INDICES = np.int32([0])
@@ -74,3 +74,21 @@ def test_why_an_op_is_absent(objection):
     flex = one_op("tf.Erf", f32(3))
     flex.graph.outputs[0].node.source = ("FlexErf", "erf")
     assert "no TensorFlow (Flex) ops" in objection("", flex)
+
+
+def test_a_quantized_type_is_not_any_quantized_type(objection):
+    assert "not uint8" in objection('[limits.ADD]\ntypes = "qint8"', quantized_add(u8(3, scale=1)))
+
+
+def test_an_operand_is_called_by_its_name(objection):
+    gather = one_op("tfl.GATHER", f32(3), i32(1))
+    name = gather.graph.outputs[0].node.spec.operands[1].name
+    assert objection("[limits.GATHER]\nconstant = [1]", gather).endswith(f"needs a constant for its {name}")
+
+
+def test_a_wildcard_and_an_op_to_avoid(tmp_path):
+    (tmp_path / "toy.toml").write_text('format = "pb"\nops = "tf.*"\nremove = "Erf"\navoid = "Cos"')
+    target = load_target(tmp_path / "toy.toml")
+    erf, cos, sin = (one_op(op, f32(3)).graph.outputs[0].node for op in ("tf.Erf", "tf.Cos", "tf.Sin"))
+    assert target.objection(erf).endswith("has no Erf") and target.objection(sin) is None
+    assert target.avoids(cos) and not target.avoids(sin)

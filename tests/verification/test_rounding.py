@@ -8,11 +8,16 @@ import surgery
 from surgery import formats
 from surgery.errors import VerificationError
 from surgery.ir import Quant, Type
+from surgery.limits import Limits
 from surgery.ops.traits import Layer
 from surgery.rewrite import rule
 from surgery.testing import build_model, f32, i8, shared_workers, weights
 from surgery.verification import Subject, compare
 from surgery.verification.catalogue import Catalogue
+from surgery.verification.conditioning import side_of_copy
+from surgery.verification.lockstep import Follower, Trace
+from surgery.verification.pairing import pair
+from surgery.verification.runners import Evaluated, Run, Side, Trial
 
 
 @pytest.fixture
@@ -197,3 +202,47 @@ def test_the_evaluator_runs_an_original_that_litert_miscomputes(tmp_path):
     [node for node in wrong.walk() if node.op == "tfl.LOGISTIC"][-1].op = "tfl.TANH"
     original = Subject(formats.load(path), path)
     assert compare(original, Subject(wrong)).status == "mismatch"
+
+
+def test_rounding_anew_must_be_declared(verdict_of):
+    matrix = Quant((0.01,), (0,)).dequantize(np.random.default_rng(0).integers(-127, 128, (8, 32)))
+
+    def layer(levels):
+        quant = Quant((1.27 / levels,), (0,))
+
+        def body(b, x):
+            stored = b.const(quant.quantize(matrix, "int8"), Type("int8", None, quant))
+            y = b.op("tfl.FULLY_CONNECTED", x, stored, None)
+            return b.op("tfl.SELECT", weights(2, 8) > 0, y, b.op("tfl.NEG", y))
+
+        return build_model([f32(2, 32)], body)
+
+    assert verdict_of(layer(127), layer(100), inexact=True).status == "verified"
+    assert verdict_of(layer(127), layer(100)).status == "mismatch"
+
+
+def test_a_tensor_is_no_counterpart_of_one_with_another_scale():
+    def doubled(scale):
+        def body(b, x):
+            return b.op("tfl.DEQUANTIZE", b.op("tfl.ADD", x, x, types=[i8(64, scale=scale)]))
+
+        return Subject(build_model([i8(64, scale=1)], body))
+
+    first, second = doubled(2), doubled(2.01)
+    side = Side(first, pair(first.model, first.model, {}).before, {}, Limits())
+    trial = Trial([Run(0, [np.arange(40, 104, dtype=np.int8)])])
+    follower = Follower(side_of_copy(second.model, side), lambda trial: Trace.of(Evaluated(side), trial))
+    np.testing.assert_array_equal(follower.outcome(trial), Evaluated(follower.side).outcome(trial))
+    assert follower.has_strays
+
+
+def test_half_precision_may_become_single_but_not_something_else():
+    def scaled(dtype, factor):
+        def body(b, x):
+            return b.cast(b.op("tf.Tanh", b.op("tf.Mul", b.op("tf.Sin", b.cast(x, dtype)), factor)), "float32")
+
+        return Subject(build_model([f32(100)], body))
+
+    assert compare(scaled("float16", 1.5), scaled("float32", 1.5), inexact=True).status == "verified"
+    assert compare(scaled("float32", 1.5), scaled("float16", 1.5)).status == "verified"
+    assert compare(scaled("float16", 1.5), scaled("float16", 1.55), inexact=True).status == "mismatch"
