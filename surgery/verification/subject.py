@@ -126,7 +126,8 @@ class Subject:
     @property
     def rounds_coarsely(self) -> bool:
         """Whether it has hybrid, float16 or integer kernels, whose rounding differs from runtime to runtime."""
-        return bool(self._coarse_values) or self._quantizes_by_op
+        has_blocks = any("real" in node.attrs for node in self.nodes if node.op == "tfl.OPAQUE_TENSOR")
+        return bool(self._coarse_values) or self._quantizes_by_op or has_blocks
 
     @cached_property
     def has_coarse_activations(self) -> bool:
