@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from surgery.ext import INPUT, Context, Graph, Model, Node, Phase, Quirk, Role, RuleBuilder, Value, graph_pass, replace
 
+from ..decompose.views import zero_like
 from ..order import Finish
 
+_PADS = ("tfl.PAD", "tfl.PADV2")
 _SPLITS = ("tfl.SPLIT", "tfl.SPLIT_V", "tfl.UNPACK")
 
 
 @graph_pass("separate-tensors", Phase.FINISH, priority=Finish.SHARED_WEIGHTS, role=Role.GUARDS)
 def separate_tensors(model: Model, context: Context) -> None:
-    """Copy or slice a tensor that the GPU would lose by merging the ops around it.
+    """Copy or slice a tensor that the GPU would lose or change by merging the ops around it.
 
     SUB(x, x)                  =>   SUB(x, RESHAPE(x))
     SPLIT -> MAXIMUM(a, b)     =>   MAXIMUM(SLICE, SLICE)
+    PAD -> MAX_POOL_2D         =>   PAD -> SUB(0) -> MAX_POOL_2D
     CONV_2D -> (output, MUL)   =>   CONV_2D -> (RESHAPE -> output, MUL)
     """
     if Quirk.SHADERS not in context.target.quirks:
@@ -59,10 +62,27 @@ def _split_to_slices(node: Node, context: Context) -> None:
 def _copy(graph: Graph, value: Value, context: Context) -> Value:
     b = RuleBuilder(context)
     copy = _reshape(b, value, value.static_shape()) if value.const is None else b.const(value.const, value.type)
-    copy.node.name, copy.node.source = f"{value.label}/copy", value.node.source
+    return _added(graph, b, copy, value)
+
+
+def _added(graph: Graph, b: RuleBuilder, copy: Value, original: Value) -> Value:
+    copy.node.name, copy.node.source = f"{original.label}/copy", original.node.source
     b.add_to(graph)
-    context.record([], b.nodes)
+    b.context.record([], b.nodes)
     return copy
+
+
+def _minus_zero(graph: Graph, value: Value, context: Context) -> Value:
+    """The accelerator drops a RESHAPE between two ops that it can merge, but it does not look through a SUB."""
+    b = RuleBuilder(context)
+    (result,) = b.emit("tfl.SUB", value, zero_like(b, value), types=[value.type])
+    return _added(graph, b, result, value)
+
+
+def _before_reshapes(value: Value, past_outputs: bool = False) -> Value:
+    while value.node.op == "tfl.RESHAPE" and (past_outputs or not value.is_output):
+        value = value.node.inputs[0]
+    return value
 
 
 def _separate(graph: Graph, node: Node, context: Context) -> None:
@@ -73,9 +93,9 @@ def _separate(graph: Graph, node: Node, context: Context) -> None:
     for slot, value in enumerate(node.inputs):
         if value in node.inputs[:slot] and value.const is None and not value.is_absent:
             graph.set_input(node, slot, _copy(graph, value, context))
-    for value in node.inputs:
-        while value.node.op == "tfl.RESHAPE" and not value.is_output:
-            value = value.node.inputs[0]
+    if _before_reshapes(node.inputs[0], past_outputs=True).node.op in _PADS and _is_refused(node, context):
+        graph.set_input(node, 0, _minus_zero(graph, node.inputs[0], context))
+    for value in map(_before_reshapes, node.inputs):
         if value.is_output and _is_refused(node, context):
             copy = _copy(graph, value, context)
             copy.name, value.name = value.name, f"{value.label}/shared"

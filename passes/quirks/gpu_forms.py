@@ -96,6 +96,25 @@ def slope_for_each_channel(node: Node, b: RuleBuilder) -> list[Value] | None:
     return b.like(node, "tfl.PRELU", x, np.resize(slopes, size_of(x, -1)))
 
 
+@rule("exchange-reductions", "tfl.ARG_MAX", quantized=True)
+def position_among_four(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """Repeat a short last axis. The first of equals wins."""
+    x, axis = node.inputs
+    if not is_gpu(b) or size_of(x, -1) >= _SLICE or (axis.constant().item() + 1) % x.static_rank():
+        return None
+    multiples = [1] * (x.static_rank() - 1) + [-(-_SLICE // size_of(x, -1))]
+    return rebuilt(b, node, [b.op("tf.Tile", x, multiples), axis])
+
+
+@rule("update-by-joining", "tfl.DYNAMIC_UPDATE_SLICE", priority=Tier.OTHER_OPERANDS)
+def clamp_start(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """The op should do that itself."""
+    starts = node.inputs[2]
+    if not is_gpu(b) or starts.const is not None or starts.dtype != "int32":
+        return None
+    return rebuilt(b, node, with_operand(node, 2, b.op("tf.Maximum", starts, 0)))
+
+
 @rule("pad-top-k", "tfl.TOPK_V2")
 def pad_top_k(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Pad the rows of TOPK_V2 with minus infinity, to the multiple of 4 that the GPU wants."""
@@ -105,7 +124,7 @@ def pad_top_k(node: Node, b: RuleBuilder) -> list[Value] | None:
     return rebuilt(b, node, [pad(b, x, {x.static_rank() - 1: (0, missing)}, -np.inf), count])
 
 
-@rule("compute-constant", "tfl.*", priority=Tier.DETOUR)
+@rule("compute-constant", "tf.*", priority=Tier.DETOUR)
 def compute_constant(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Build an integer or boolean constant from the other operand, where the GPU would misread the constant itself."""
     if not (is_gpu(b) and node.spec and node.spec.elementwise and len(node.inputs) == 2):
@@ -124,7 +143,7 @@ def compute_constant(node: Node, b: RuleBuilder) -> list[Value] | None:
     return rebuilt(b, node, with_operand(node, slot, computed.value))
 
 
-@rule("change-element-type", "tfl.CAST", priority=Tier.PREPARATION)
+@rule("change-element-type", "tf.Cast", priority=Tier.PREPARATION)
 def wrap_before_narrowing(node: Node, b: RuleBuilder) -> Value | None:
     x, dtype = Term(b, node.inputs[0]), node.output.dtype
     if not is_gpu(b) or x.dtype not in ("int32", "int8", "uint8") or dtype not in ("int8", "uint8"):

@@ -118,4 +118,5 @@ def at_full_rank(node: Node, b: RuleBuilder) -> list[Value] | None:
         operands = [_at_rank(b, others[0], _FULL_RANK), b.op("tf.ConcatV2", [0] * added, others[1], 0)]
     elif others:
         operands = [np.pad(others[0].constant(), [(added, 0), (0, 0)]), *others[1:]]
-    return _rebuilt(node, b, added, _at_rank(b, x, _FULL_RANK), *operands)
+    results = _rebuilt(node, b, added, _at_rank(b, x, _FULL_RANK), *operands)
+    return results if results[0].const is not None or _is_taken(results, node, b) else None

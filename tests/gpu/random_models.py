@@ -290,7 +290,7 @@ def image(m, x):
         weights, bias = m.numbers([out, *window, depth]) / 4, [m.numbers([out])] * m.flip()
         return m.op("tfl.TRANSPOSE_CONV", [batch, *larger, out], weights, x, *bias, **slide, **m.activation())
 
-    if m.flip(0.15):
+    if m.flip(0.25):
         x = m.op("PadV2", x, [[0, 0], [0, 1], [2, 1], [0, 0]], rng.choice([0.0, -1.5]))
     return rng.choice([
         lambda: convolution(x),

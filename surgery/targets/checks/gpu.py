@@ -181,7 +181,7 @@ def _is_never_negative(value: Value, depth: int = 4) -> bool:
     node = value.node
     if value.const is not None:
         return not value.is_quantized and bool(np.all(value.const >= 0))
-    if depth and node.hub_op in ("tf.Add", "tf.Mul", "tf.Maximum", "tf.Reshape"):
+    if depth and node.hub_op in ("tf.Add", "tf.Mul", "tf.Maximum", "tf.Reshape", "tf.ConcatV2"):
         signs = [_is_never_negative(operand, depth - 1) for operand in node.data_inputs()]
         return any(signs) if node.hub_op == "tf.Maximum" else all(signs)
     return node.hub_op in _NEVER_NEGATIVE
@@ -200,6 +200,17 @@ def no_wrapping(node: Node) -> bool:
 @check("gives wrong numbers along axes of size 1")
 def reduces_something(node: Node) -> bool:
     return node.inputs[0].type.size == node.output.type.size
+
+
+@check("gives wrong positions along a last axis that is shorter than 4")
+def at_least_four_channels(node: Node) -> bool:
+    shape = node.inputs[0].static_shape()
+    return len(shape) > 1 and shape[-1] < 4 and node.inputs[1].constant().item() in (-1, len(shape) - 1)
+
+
+@check("does not move a negative start to 0")
+def no_negative_start(node: Node) -> bool:
+    return not _is_never_negative(node.inputs[2])
 
 
 @check("is dropped when it changes nothing, and its result is then lost")
@@ -267,6 +278,17 @@ def separate_results(node: Node) -> bool:
         for reader in (reader for reader, is_direct in found if is_direct):
             direct.setdefault(reader, set()).add(place)
     return any(direct.get(reader, set()) - {place} for place, found in enumerate(readers) for reader, _ in found)
+
+
+@check("takes the PAD before it for its own padding, which has other values", final=True)
+def not_after_padding(node: Node) -> bool:
+    pad = node.inputs[0].node
+    while _is_dropped(pad):
+        pad = pad.inputs[0].node
+    if pad.op not in ("tfl.PAD", "tfl.PADV2"):
+        return False
+    # A pool leaves its own padding out, and a layer pads with zeros.
+    return node.trait(Layer) is None or pad.op == "tfl.PADV2"
 
 
 @check("is merged with the op before it, whose result is an output of the model and is then lost", final=True)
