@@ -28,7 +28,7 @@ from .names import Names
 def retype_ports(model: Model, context: Context) -> None:
     """With --port-type, convert an input or an output, or drop the conversion that it had."""
     will_quantize = context.options.quantize in integers.BIAS_TYPES
-    for graph, name, value, dtype in _requests(model, context):
+    for graph, name, value, dtype in _requests(model, context, may_come=will_quantize):
         if not (will_quantize and integers.is_real(value) and dtype in EIGHT_BIT):
             _retype(graph, name, value, dtype, context)
 
@@ -40,11 +40,12 @@ def retype_quantized_ports(model: Model, context: Context) -> None:
         _retype(*request, context)
 
 
-def _requests(model: Model, context: Context) -> Iterator[tuple[Graph, str, Value, str]]:
+def _requests(model: Model, context: Context, may_come: bool = False) -> Iterator[tuple[Graph, str, Value, str]]:
+    """`may_come` lets an unknown name pass, since a repair may yet turn state into ports."""
     for name, dtype in context.options.port_types.items():
         found = [(graph, Names(model, graph).find(name, as_output=True)) for graph in model.graphs]
         ports = [(graph, value) for graph, value in found if value and value in (*graph.inputs, *graph.outputs)]
-        if not ports and name not in context.pinned:
+        if not (ports or may_come or name in context.pinned):
             known = [own for graph in model.graphs for own in (*(v.label for v in graph.inputs), *graph.output_names)]
             hint = did_you_mean(name, known) or f" They are: {', '.join(known)}"
             raise UsageError(f"--port-type: '{name}' is not among the model's inputs and outputs.{hint}")

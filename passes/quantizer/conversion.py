@@ -22,7 +22,7 @@ from surgery.ext import (
 
 from .layers import Layers
 from .lookup import CURVE, look_up
-from .ranges import Interval, covered_by, type_for
+from .ranges import covered_by, type_for
 from .scales import Scales
 
 Scaling = integers.Scaling
@@ -62,7 +62,7 @@ class Conversion:
             graph.set_inputs(node, operands)
             self._convert_nested(node)
             if node in self._scales.scalings:
-                node.attrs, node.origin = integers.integer_options(node, self._scales.dtype), None
+                node.attrs, node.origin = integers.integer_options(node, self._scales.dtype_of(node)), None
                 for value in self._real.intersection(node.outputs):
                     value.type = self._results[value]
                 curves += [node] if node.op == CURVE else []
@@ -112,11 +112,11 @@ class Conversion:
         if value.const is not None:
             type = self._constants.get((node, value)) or scales.constant_type(node, value)
         else:
-            type = value.type if value.is_quantized else scales.shared_type(value)
+            dtype = scales.dtype_of(node)
+            type = value.type if value.dtype == dtype else scales.shared_type(value, dtype)
         layer = node.trait(Layer)
         if layer and layer.bias and position == layer.weights:  # computed weights too must have no zero point
-            reach = max(map(abs, covered_by(type))) * 128 / 127
-            type = type_for(Interval(-reach, reach * 127 / 128), "int8")
+            type = type_for(covered_by(type).centred(), "int8")
         return self._as(b, value, type)
 
     def _as(self, b: Builder, value: Value, type: Type) -> Value:

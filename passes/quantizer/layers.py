@@ -51,7 +51,7 @@ class Layers:
         """A layer's weights and bias, by position, given its quantized data."""
         weights, axis = node.inputs[layer.weights], layer.channel_axes[0]
         if layer.bias is None:  # a matrix product, whose operands have one type
-            return {layer.weights: self._matrix(b, weights, axis)}
+            return {layer.weights: self._matrix(b, weights, x.dtype)}
         rounded = self._round(node, weights, axis, self._has_channel_scales(node, weights))
         stored = b.const(rounded.stored, rounded.type)
         return {layer.weights: stored, layer.bias: _bias(b, node.operand(layer.bias), rounded.shift, x, stored)}
@@ -75,9 +75,10 @@ class Layers:
         return operands
 
     def _leave_room(self, node: Node, x: Value, weights: Value, bias: Value) -> None:
-        quant = self._scales.result_type(x).quant
+        dtype = self._scales.dtype_of(node)
+        quant = self._scales.shared_type(x, dtype).quant
         assert quant is not None
-        least = np.abs(bias.constant().ravel()) / quant.scale[0] / _BIAS_ROOM[self._scales.dtype]
+        least = np.abs(bias.constant().ravel()) / quant.scale[0] / _BIAS_ROOM[dtype]
         key = node.op, weights_key(weights)
         self._least_scales[key] = np.maximum(self._least_scales[key], least)
 
@@ -90,11 +91,11 @@ class Layers:
             )
         return self._rounded[key, per_channel]
 
-    def _matrix(self, b: Builder, weights: Value, axis: int) -> Value:
-        key, largest = weights_key(weights), np.iinfo(self._scales.dtype).max
+    def _matrix(self, b: Builder, weights: Value, dtype: str) -> Value:
+        key, largest = (dtype, weights_key(weights)), np.iinfo(dtype).max
         if key not in self._rounded:
             quant = Quant((float(np.float32((np.abs(weights.constant()).max() or 1) / largest)),), (0,))
-            type = Type(self._scales.dtype, None, quant)
+            type = Type(dtype, None, quant)
             self._rounded[key] = Rounded(quant.quantize(weights.constant(), type.dtype), type, np.zeros(1))
         return b.const(self._rounded[key].stored, self._rounded[key].type)
 
@@ -104,7 +105,7 @@ class Layers:
         if node.op != "tfl.FULLY_CONNECTED":
             return False
         reaches = np.abs(weights.constant()).max(1)
-        form = integers.runnable_form(node, self._scales.dtype, lambda form: True)
+        form = integers.runnable_form(node, self._scales.dtype_of(node), lambda form: True)
         is_uneven = reaches.max() > _UNEVEN * np.quantile(reaches, 0.25)
         return bool(is_uneven and form and dense_to_conv.function(form, RuleBuilder(self._context)))
 

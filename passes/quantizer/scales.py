@@ -9,18 +9,17 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 from networkx.utils import UnionFind
 
-from surgery.ext import CONST, INPUT, Context, Graph, Layer, Node, Type, Value, integers
+from surgery.ext import INPUT, Context, Graph, Layer, Node, Target, Type, Value, integers
 
 from ..quantize.conversions import other_sign
-from .curves import function_of
 from .lookup import CURVE, integer_form
-from .ranges import EVERYTHING, NOTHING, Demand, Interval, best_interval, covered_by, type_for
+from .ranges import EVERYTHING, Demand, Interval, best_interval, covered_by, type_for
 from .statistics import Statistics
+from .usefulness import Usefulness, hull
 
 Scaling, is_real = integers.Scaling, integers.is_real
 _PASSING = (Scaling.SHARED, Scaling.CARRIED)
 _SUMS = ("tfl.ADD", "tfl.SUB", "tfl.MEAN", "tfl.SUM")
-_SATURATING = ("tfl.LOGISTIC", "tfl.TANH", "tfl.RELU", "tfl.ELU", "tfl.HARD_SWISH", "tfl.GELU", "tfl.EXP", CURVE)
 
 
 class Scales:
@@ -31,7 +30,8 @@ class Scales:
         self.forms: dict[Node, Node] = {}
         self.scalings: dict[Node, integers.Scaling] = {}
         self._groups = UnionFind()
-        self._useful: dict[Value, Interval] = {}
+        self._usefulness = Usefulness(self.scalings, statistics, dtype)
+        self._wide: set[Hashable] = set()  # the nodes and groups that got 16 bits
         self._demands: dict[Hashable, dict[Value, Demand]] = defaultdict(dict)
         self._offered: dict[Hashable, set[Type]] = defaultdict(set)
         self._least_widths: dict[Hashable, float] = defaultdict(float)
@@ -45,32 +45,60 @@ class Scales:
             for graph in self._model.graphs:
                 outputs = (value for name, value in zip(graph.output_names, graph.outputs) if name == state.output)
                 self._groups.union(*outputs, *(value for value in graph.inputs if value.label == state.input))
+        self._centred = {
+            self._groups[value]
+            for node, form in self.forms.items()
+            if dtype == "int8" and not any(own.type.has_zero_point for own in (*form.inputs, *form.outputs))
+            for value in (*node.inputs, *node.outputs)
+            if is_real(value) and node.op != "tfl.CAST"
+        }
         passed_on = {graph for node in self.scalings for graph in node.graphs}
         for graph in self._model.all_graphs():
             self._note_demands(graph, has_readers=graph not in passed_on)
 
-    def shared_type(self, member: Value | str) -> Type:
-        """The type of a tensor or a variable, and of all that must be stored like it."""
+    def dtype_of(self, node: Node) -> str:
+        """The integers with which a kernel computes."""
+        return "int16" if node in self._wide else self.dtype
+
+    def shared_type(self, member: Value | str, dtype: str | None = None) -> Type:
+        """The type of a tensor or a variable, and of all that must be stored like it. A reader may need a `dtype`."""
         group = self._groups[member]
-        if group not in self._types:
+        dtype = dtype or ("int16" if group in self._wide else self.dtype)
+        if (group, dtype) not in self._types:
             demands = list(self._demands[group].values())
-            offered = [type for type in self._offered[group] if all(self._fits(d, type) for d in demands)]
+            offered = [t for t in self._offered[group] if t.dtype == dtype and all(self._fits(d, t) for d in demands)]
+            interval = best_interval(demands, dtype).at_least(self._least_widths[group])
+            if group in self._centred:
+                offered, interval = [type for type in offered if not type.has_zero_point], interval.centred()
             finest = min(offered, key=lambda type: type.quant or (), default=None)
-            self._types[group] = finest or type_for(
-                best_interval(demands, self.dtype).at_least(self._least_widths[group]), self.dtype
-            )
-        return self._types[group]
+            self._types[group, dtype] = finest or type_for(interval, dtype)
+        return self._types[group, dtype]
 
     def result_type(self, value: Value) -> Type:
         """The type in which its own node gives a tensor."""
-        fixed = integers.fixed_quant(value.node, self.dtype) if value.node in self.scalings else None
-        return (Type(self.dtype, None, fixed) if fixed else self.shared_type(value)).with_shape(value.shape)
+        if self.scalings.get(value.node) is not Scaling.OWN:
+            return self.shared_type(value).with_shape(value.shape)
+        dtype = self.dtype_of(value.node)
+        fixed = integers.fixed_quant(value.node, dtype)
+        return (Type(dtype, None, fixed) if fixed else self.shared_type(value, dtype)).with_shape(value.shape)
 
     def constant_type(self, node: Node, value: Value) -> Type:
         """The type for a constant that a rescaling kernel reads."""
-        values = np.clip(value.constant(), *self._useful_to(node, value))
+        values = np.clip(value.constant(), *self._usefulness.to_reader(node, value))
         values = values[np.isfinite(values)]
-        return type_for(Interval(float(values.min(initial=0)), float(values.max(initial=0))), self.dtype)
+        return type_for(Interval(float(values.min(initial=0)), float(values.max(initial=0))), self.dtype_of(node))
+
+    def widen(self, value: Value, target: Target) -> bool:
+        """Give a tensor 16 bits, if the target has such kernels for all that make it, move it and read it."""
+        group = self._groups[value]
+        members = [own for own in self._groups if self._groups[own] == group and isinstance(own, Value)]
+        nodes = {node for own in members for node in (own.node, *(user for user, _ in own.uses))} & self.scalings.keys()
+        forms = {node: form for node in nodes if (form := integer_form(node, target, "int16"))}
+        if group in self._wide or len(forms) < len(nodes):
+            return False
+        self._wide |= {group, *nodes}
+        self.forms |= forms
+        return True
 
     def _choose_nodes(self, graph: Graph, context: Context) -> None:
         exact = _integers_in_float(graph)
@@ -112,20 +140,20 @@ class Scales:
 
     def _note_demands(self, graph: Graph, has_readers: bool) -> None:
         """Moving a value and clipping it commute, so only what is finally read decides a shared range."""
-        outputs = set(graph.outputs)
-        for node in reversed(graph.ordered()):
+        outputs = set(graph.outputs if has_readers else ())
+        for value, readers in self._usefulness.study(graph).items():
+            group, tails = self._groups[value], self.statistics.tails[value]
+            read = [interval for user, interval in readers if not self._passes_on(user, value)]
+            read += [EVERYTHING] if value in outputs or value.node.op == integers.LSTM else []
+            if read:
+                self._demands[group][value] = Demand(
+                    self.statistics.seen(value), tails.count, hull(read), tails.records
+                )
+            self._offered[group].update(self._given_types(value))
+            self._least_widths[group] = max(self._least_widths[group], self._least_width(value.node))
+        for node in graph.nodes:
             if self.scalings.get(node) is Scaling.COMPARED:
                 self._note_threshold(node)
-            for value in filter(is_real, node.outputs if node.op != CONST else ()):
-                group, wanted = self._groups[value], [(user, self._useful_to(user, value)) for user, _ in value.uses]
-                read = [interval for user, interval in wanted if not self._passes_on(user, value)]
-                read += [EVERYTHING] if (has_readers and value in outputs) or node.op == integers.LSTM else []
-                self._useful[value] = EVERYTHING if value in outputs else _hull([own for _, own in wanted])
-                if read:
-                    count = self.statistics.tails[value].count
-                    self._demands[group][value] = Demand(self.statistics.seen(value), count, _hull(read))
-                self._offered[group].update(self._given_types(value))
-                self._least_widths[group] = max(self._least_widths[group], self._least_width(node))
 
     def _note_threshold(self, node: Node) -> None:
         """A constant that a tensor is compared with must lie in its range, or else just past all its values."""
@@ -141,7 +169,7 @@ class Scales:
         if node not in self.scalings or not (layer or node.op in (*_SUMS, "tfl.MUL")):
             return 0.0
         operands = [node.inputs[layer.data], node.inputs[layer.weights]] if layer else filter(is_real, node.inputs)
-        clipped = (np.clip(self.statistics.seen(value), *self._useful_to(node, value)) for value in operands)
+        clipped = (np.clip(self.statistics.seen(value), *self._usefulness.to_reader(node, value)) for value in operands)
         reaches = [float(np.abs(values[np.isfinite(values)]).max(initial=0)) for values in clipped]
         return max(reaches) / 2**10 if node.op in _SUMS else math.prod(reaches) / 2**14
 
@@ -155,10 +183,12 @@ class Scales:
         types = [user.output.type for user, _ in value.uses if user.op == "tfl.QUANTIZE"]
         if node.op == "tfl.DEQUANTIZE" and node.inputs[0].is_quantized:
             types.append(node.inputs[0].type)
-        elif node in self.scalings and integers.fixed_quant(node, self.dtype):
-            types.append(self.result_type(value))
+        elif node in self.scalings:
+            types += [
+                Type(own, None, quant) for own in integers.BIAS_TYPES if (quant := integers.fixed_quant(node, own))
+            ]
         for type in (other_sign(type) if type.dtype == "uint8" else type for type in types):
-            if type.dtype == self.dtype and not type.is_per_channel:
+            if not type.is_per_channel:
                 yield type.with_shape(None)
 
     @staticmethod
@@ -166,44 +196,6 @@ class Scales:
         values, (low, high) = np.clip(demand.extremes, *demand.useful), covered_by(type)
         slack = (high - low) / 200
         return bool(values.min(initial=0) >= low - slack and values.max(initial=0) <= high + slack)
-
-    def _useful_to(self, user: Node, value: Value) -> Interval:
-        """The part of a tensor's values that makes a difference to one reader."""
-        scaling, levels = self.scalings.get(user), 256 ** np.dtype(self.dtype).itemsize
-        if scaling is Scaling.SHARED:
-            return _hull([self._useful.get(result, EVERYTHING) for result in user.outputs])
-        if scaling is not Scaling.OWN:
-            return EVERYTHING
-        if user.op == "tfl.SOFTMAX" and user["beta"] > 0 and value.const is None:
-            count = (value.shape or [None])[-1] or 1000
-            return Interval(self.statistics.least_peaks[value] - math.log(2 * levels * count) / user["beta"])
-        if user.op == "tfl.ADD" and user["fused_activation_function"] == "NONE":  # as of a mask, before a softmax
-            other, (low, high) = user.inputs[user.inputs[0] is value], self._useful.get(user.output, EVERYTHING)
-            seen = self.statistics.seen(other) if low > -math.inf or high < math.inf else np.zeros(1)
-            return Interval(low - 2 * max(float(seen[-1]), 0), high - 2 * min(float(seen[0]), 0))
-        return self._unsaturated(user, value, levels) if user.op in _SATURATING else EVERYTHING
-
-    def _unsaturated(self, user: Node, value: Value, levels: int) -> Interval:
-        """Where a function still changes by a fraction of a step."""
-        seen = self.statistics.seen(value)
-        seen = np.clip(seen[[0, -1]] if seen.size else np.zeros(2), -1e3, 1e3)
-        grid = np.linspace(2 * min(seen[0], 0), 2 * max(seen[1], 0), 2049)
-        results = function_of(value, [user])(grid)
-        slack = np.ptp(results[(grid >= seen[0]) & (grid <= seen[1])].tolist() or [0]) / levels / 4
-        if not np.isfinite(slack) or np.isnan(results).any():
-            return EVERYTHING
-        first, last = (int(np.argmax(np.abs(ordered - ordered[0]) > slack)) for ordered in (results, results[::-1]))
-        low, high = float(grid[first - 1]), float(grid[-last])
-        return Interval(
-            low if first > 1 and low > seen[0] else -math.inf, high if last > 1 and high < seen[1] else math.inf
-        )
-
-
-def _hull(intervals: list[Interval]) -> Interval:
-    hull = NOTHING
-    for interval in intervals:
-        hull = hull.join(interval)
-    return hull if intervals else EVERYTHING
 
 
 def _integers_in_float(graph: Graph) -> set[Node]:

@@ -8,8 +8,9 @@ from surgery.ext import Context, Model, Phase, graph_pass, integers, run_on_data
 
 from ..order import Quantize
 from .conversion import Conversion
-from .costs import rounding_costs
+from .costs import Costs, layer_name, widen_where_needed
 from .curves import gather_curves
+from .equalizing import equalize
 from .scales import Scales
 from .statistics import Statistics
 from .weights import pack_weights
@@ -25,11 +26,13 @@ def quantize(model: Model, context: Context) -> None:
         return pack_weights(context, dtype)
     for graph in list(model.all_graphs()):
         gather_curves(graph, context, dtype)
+    equalize(context)
     statistics = Statistics(model)
     run_on_data(model, context, statistics)
     scales = Scales(context, statistics, dtype)
-    for value, cost in sorted(rounding_costs(context, scales).items(), key=lambda item: item[1]):
-        context.rounding_costs[value.node.source[1] or value.label] = cost
+    costs = Costs(context, scales)
+    widen_where_needed(context, scales, costs)
+    context.rounding_costs = {layer_name(value): cost for value, cost in reversed(costs.each().items())}
     Conversion(context, scales).run()
     _name_islands(model, context, statistics)
 

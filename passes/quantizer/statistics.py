@@ -10,6 +10,7 @@ import numpy as np
 from surgery.ext import Array, Model, Node, Refusal, Sliding, Value, integers
 
 _KEPT = 512  # values at each end
+_RECORDS = 6
 _WIDEST = 1024  # inputs of a channel; past this their covariance costs more time and memory than it is worth
 _ELEMENTS_A_RUN = 1 << 15
 _WITH_MOMENTS = ("tfl.FULLY_CONNECTED", "tfl.CONV_2D", "tfl.DEPTHWISE_CONV_2D")
@@ -22,16 +23,25 @@ class Tails:
         self.count = self._held = 0
         self._parts: list[Array] = []
         self._inner = (np.inf, -np.inf)
+        self._lows: list[float] = []
+        self._highs: list[float] = []
 
     def add(self, array: Array) -> None:
         self.count += array.size
         values = array.ravel()
+        self._lows = sorted([*self._lows, float(values.min())])[:_RECORDS]
+        self._highs = sorted([*self._highs, float(values.max())])[-_RECORDS:]
         if self.count > 2 * _KEPT and array.size > _KEPT:
             values = values[~((values >= self._inner[0]) & (values <= self._inner[1]))]
         self._parts.append(values)
         self._held += values.size
         if self._held > 8 * _KEPT:
             self.values()
+
+    @property
+    def records(self) -> Array:
+        """The same, but only one value at each end from a run, since those of one run tend to go together."""
+        return np.array([*self._lows, *self._highs])
 
     def values(self) -> Array:
         """Sorted. NaN comes last."""

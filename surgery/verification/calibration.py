@@ -88,6 +88,10 @@ class _Feeder:
         self._carried = {at: graph.output_names.index(state.output) for at, state in states.items()}
         start = {state.input: _initial(graph.inputs[at], state.initial) for at, state in states.items()}
         self._samples = samples_for(entry, [value.type for value in graph.inputs], context, start)
+        for number, inputs in enumerate(self._samples):
+            for value, array in zip(graph.inputs, inputs):
+                if array.dtype.kind == "f" and not np.isfinite(array).all():
+                    raise UsageError(f"sample {number} of the data has a NaN or an infinity in '{value.label}'")
         chosen = divide(len(self._samples), streams).calibrating
         self._chosen = chosen[:: 1 if streams or not most else max(len(chosen) // most, 1)][:most]
 

@@ -12,9 +12,6 @@ import numpy as np
 from ..ir import Array
 from .verdict import Verdict
 
-# The largest `OutputLoss.error` with which a file is written, unless --tolerance gives another.
-DEFAULT_LIMIT = 0.1
-
 
 @dataclass
 class OutputLoss:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..dialects.tflite.integers import BIAS_TYPES
+from ..dialects.tflite.integers import BIAS_TYPES, LOSS_LIMIT
 from ..errors import LimitError, ModelError, SurgeryError, VerificationError
 from ..ir import Array, Type
 from ..rewrite import Context
@@ -20,7 +20,7 @@ from ..runtimes import EvaluationError, RuntimeFailure, RuntimeUnavailable, Work
 from ..runtimes.choice import how_to_run, open_workers
 from .calibration import FEW_SAMPLES, divide, is_stream, samples_for
 from .comparison import compare
-from .loss import DEFAULT_LIMIT, Loss, OutputLoss, QuantizedVerdict, output_loss
+from .loss import Loss, OutputLoss, QuantizedVerdict, output_loss
 from .pairing import Entry, Feedback, pair
 from .runners import Evaluated, Outputs, Real, Run, Runner, Side, Trial, runners
 from .samples import STANDARD, Sampler
@@ -188,7 +188,7 @@ class _Verification:
             )
         costs = sorted(self._context.rounding_costs.items(), key=lambda item: -item[1])[:_COSTLIEST]
         tolerance = self._context.options.tolerance
-        limit = DEFAULT_LIMIT if tolerance is None else tolerance
+        limit = LOSS_LIMIT if tolerance is None else tolerance
         return Loss(outputs, len(self._scored(0)), self._is_calibrated and not is_few, limit, dict(costs))
 
     def _excess(self, loss: Loss) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum, auto
+from itertools import product
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ...ops.traits import Layer
 LSTM = "tfl.UNIDIRECTIONAL_SEQUENCE_LSTM"
 LSTM_WEIGHTS, LSTM_BIASES, LSTM_HIDDEN, LSTM_CELL = range(1, 9), range(12, 16), 18, 19
 BIAS_TYPES = {"int8": "int32", "int16": "int64"}
+LOSS_LIMIT = 0.1  # the largest relative error of an output with which a file is written, unless --tolerance says
 COMPARABLE = (1 / 128, 1.0)  # the kernels round real values to 1/256, and abort on a scale of 1 or more
 
 
@@ -97,17 +99,20 @@ def is_pointwise(node: Node) -> bool:
 
 
 def runnable_form(node: Node, dtype: str, runs: Callable[[Node], bool]) -> Node | None:
-    """A stand-in, with made-up scales, for the best integer form of a float node of which `runs` says yes."""
+    """A stand-in, with made-up scales, for the best integer form of a float node of which `runs` says yes.
+
+    Its data has a zero point unless only 0 will do, and its weights have a scale for each channel if they may.
+    """
     if scaling(node) is None or (node.op == LSTM and dtype != "int8"):
         return None
     layer = node.trait(Layer)
     has_channels = layer is not None and layer.bias is not None and node.inputs[layer.weights].const is not None
-    forms = (_stand_in(node, dtype, per_channel) for per_channel in ((True, False) if has_channels else (False,)))
-    return next(filter(runs, forms), None)
+    choices = product((3, 0) if dtype == "int8" else (0,), (True, False) if has_channels else (False,))
+    return next(filter(runs, (_stand_in(node, dtype, *choice) for choice in choices)), None)
 
 
-def _stand_in(node: Node, dtype: str, per_channel: bool) -> Node:
-    data = Type(dtype, None, Quant((1 / 64,), (3 if dtype == "int8" else 0,)))
+def _stand_in(node: Node, dtype: str, zero_point: int, per_channel: bool) -> Node:
+    data = Type(dtype, None, Quant((1 / 64,), (zero_point,)))
     types = dict.fromkeys(range(len(node.inputs)), data)
     layer = node.trait(Layer)
     if layer and (layer.bias or node.inputs[layer.weights].const is not None):
