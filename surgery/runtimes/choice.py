@@ -39,7 +39,8 @@ def open_workers(name: str, python: str | None) -> Iterator[Workers]:
             try:
                 workers.within(workers.python, name).release()
             except RuntimeUnavailable as error:
-                raise UsageError(f"--runtime-python {python}: {error}") from error
+                advice = "Install it there, or name the runtime and release that it has with --target"
+                raise UsageError(f"--runtime-python {python}: {error}. {advice}") from error
         yield workers
 
 
@@ -64,6 +65,8 @@ def how_to_run(name: str, workers: Workers, rules_checked: bool) -> str:
         return f"{said} ({error})" + (f"; to run it, {runtime.advice}" if runtime.advice else "")
     if own and own.is_target and not own.can_wait:
         return f"{said}: it cannot run all that was to be compared"
+    if workers.python and not (runtime.adapter or runtime.compiler):
+        said += " (no Python has it, so --runtime-python was not used)"
     advice = runtime.advice or "give --runtime-python the path of a Python that has it"
     return f"{said}; to run it, {advice}"
 

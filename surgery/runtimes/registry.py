@@ -98,6 +98,7 @@ _BUILT_IN = (
             Quirk.SCARCE_RAM,
             Quirk.TRUSTS_STORED_SHAPES,
         ],
+        advice="flash it, or give --runtime-python a Python with its wheel (Linux x86-64 only, since 2023)",
         fixed_sizes=True,
     ),
     Runtime(

@@ -82,6 +82,7 @@ def test_the_first_line_says_what_stood_in(tmp_path, target, missed, advice):
 def test_only_the_matching_release_counts(target, given, ran):
     verdict = surgery.fix(network(), target=target, runtime_python=require(given)).verdict
     assert (verdict.status, verdict.runtimes[1], verdict.target_ran) == ("verified", ran, False)
+    assert ("--runtime-python was not used" in verdict.reason) == (target == "armnn")
 
 
 def test_a_release_is_matched_by_whole_numbers():
