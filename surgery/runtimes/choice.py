@@ -65,7 +65,7 @@ def how_to_run(name: str, workers: Workers, rules_checked: bool) -> str:
         return f"{said} ({error})" + (f"; to run it, {runtime.advice}" if runtime.advice else "")
     if own and own.is_target and not own.can_wait:
         return f"{said}: it cannot run all that was to be compared"
-    if workers.python and not (runtime.adapter or runtime.compiler):
+    if workers.python and not runtime.adapter:
         said += " (no Python has it, so --runtime-python was not used)"
     advice = runtime.advice or "give --runtime-python the path of a Python that has it"
     return f"{said}; to run it, {advice}"
