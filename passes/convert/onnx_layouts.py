@@ -29,7 +29,7 @@ def _ops(names: str) -> frozenset[str]:
     return frozenset(f"onnx.{name}" for name in names.split())
 
 
-_ELEMENTWISE = _ops("""
+ELEMENTWISE = _ops("""
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Clip Cos Cosh Div
     Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less
     LessOrEqual Log Max Min Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus
@@ -80,7 +80,7 @@ def _laid_out_slots(node: Node) -> list[int]:
     rank = node.output.rank if is_lowered(node) and node.outputs else None
     if (rank or 0) < 2 or any(value.rank is None and not value.is_absent for value in node.inputs):
         return []
-    if node.op in _ELEMENTWISE:
+    if node.op in ELEMENTWISE:
         return [slot for slot, value in enumerate(node.inputs) if value.rank]
     if node.op in QUANTIZATION:
         return [0] if node.inputs[1].rank == 0 else []
@@ -190,7 +190,7 @@ def _sink(transpose: Node, regions: Regions) -> None:
     """A Transpose that stays goes after its layer's bias and activation, which runtimes then fuse with the layer."""
     while (order := order_of(transpose)) and (user := transpose.output.sole_user):
         computed = {value for value in user.inputs if value.const is None and not value.is_absent}
-        slots = _laid_out_slots(user) if user.op in _ELEMENTWISE | QUANTIZATION else []
+        slots = _laid_out_slots(user) if user.op in ELEMENTWISE | QUANTIZATION else []
         source, rank = transpose.inputs[0], user.output.rank
         if not slots or len(computed) > 1 or rank != len(order) or source.node.op == INPUT or not source.sole_user:
             return

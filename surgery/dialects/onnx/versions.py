@@ -40,7 +40,7 @@ def _require(holds: object, what: str) -> None:
 
 
 @_changed("GroupNormalization", 21)
-@_changed("HammingWindow", 29)
+@_changed("HammingWindow MeanVarianceNormalization", 29)
 @_changed("Resize", 11)
 def _computes_otherwise(node: Node, arguments: Arguments) -> None:
     raise Decline("it computes something else")

@@ -54,6 +54,10 @@ def _divide(node: Node, b: OnnxBuilder) -> Value | None:
 def _remainder(node: Node, b: OnnxBuilder) -> Value | None:
     """Only integers can be floored. ONNX Runtime takes the other remainder in float64, which cannot hold int64."""
     dtype, truncates = node.output.dtype, node.op == "tf.Mod"
+    if dtype in FLOATS and not truncates:
+        rest, divisor = b.op("tf.Mod", *node.inputs), node.inputs[1]
+        is_opposite = b.op("tf.Less", b.op("tf.Mul", b.op("tf.Sign", rest), b.op("tf.Sign", divisor)), 0)
+        return b.op("tf.SelectV2", is_opposite, b.op("tf.Add", rest, divisor), rest)
     fits = dtype not in ("int64", "uint64") if truncates else dtype in INTEGERS
     return b.onnx("Mod", node.output.type, *node.inputs, fmod=int(truncates)) if fits else None
 
