@@ -65,6 +65,8 @@ def _fuse_all(model: Model, context: Context) -> list[str]:
         return [f"{context.target.name} has no UNIDIRECTIONAL_SEQUENCE_LSTM"]
     if graphs and any(node.effect or ((cell := node.trait(Recurrent)) and cell.streams) for node in model.walk()):
         return ["the model has other state, which resetting the fused op would clear too"]
+    if not all(value.type.is_static for graph in graphs for value in graph.inputs):
+        return [Reason.unsized("the fused op's state needs a fixed batch and a fixed number of steps")]
     return [doubt for graph in graphs for doubt in _Fusion(graph, context).run()]
 
 
@@ -80,21 +82,19 @@ class _Fusion:
             self._place(numbers, owner)
 
     def run(self) -> list[str]:
-        if not all(value.type.is_static for value in self._graph.inputs):
-            return [Reason.unsized("the fused op's state needs a fixed batch and a fixed number of steps")]
         finder = Finder(self._trace, self._owners != _NOWHERE)
         lstms, doubts = finder.find(), finder.doubts
         while lstms:
             replaced, needs = self._plan(lstms)
             faults = {lstm: fault for lstm in lstms if (fault := self._fault(lstm, needs))}
-            if not faults:
+            if not faults and replaced:
                 try:
                     self._rewrite([item for item in nx.topological_sort(needs) if item in lstms][::-1], replaced)
                 except Decline as refusal:
                     doubts.append(refusal.reason)
                 break
             doubts += faults.values()
-            lstms = [lstm for lstm in lstms if lstm not in faults]
+            lstms = [lstm for lstm in lstms if lstm in needs and lstm not in faults]
         return doubts
 
     def _place(self, numbers: Array, owner: int) -> None:
@@ -147,9 +147,8 @@ class _Fusion:
         for lstm in lstms:
             self._build(b, lstm, self._copies(lstm, replaced, True) < self._copies(lstm, replaced, False))
         results = [self._assembled(b, self._trace.numbers[value]) for value in replaced]
-        origin = replaced[0].node if replaced else None
-        for position, node in enumerate(b.nodes if origin else ()):
-            assert origin is not None
+        origin = replaced[0].node
+        for position, node in enumerate(b.nodes):
             node.name, node.source = f"{origin.name}/{node.op.rpartition('.')[2]}_{position}", origin.source
         b.add_to(self._graph)
         for old, new in zip(replaced, results):
@@ -174,9 +173,7 @@ class _Fusion:
     def _build(self, b: Builder, lstm: Lstm, time_major: bool) -> None:
         inputs, outputs = lstm.sequences(time_major)
         weights = lstm.weights
-        matrices, biases = (
-            [np.array(gate) for gate in gates] for gates in ([*weights.input, *weights.recurrent], weights.bias)
-        )
+        matrices, biases = [matrix.copy() for matrix in (*weights.input, *weights.recurrent)], list(weights.bias)
         states = [b.emit("tfl.VARIABLE_TENSOR", types=[Type("float32", lstm.outputs[0].shape)])[0] for _ in range(2)]
         operands = [self._assembled(b, inputs), *matrices, *[None] * 3, *biases, None, None, *states, *[None] * 4]
         fused = b.op(_FUSED, *operands, fused_activation_function="TANH", cell_clip=weights.clip, time_major=time_major)
