@@ -80,3 +80,13 @@ def split_batch(node: Node, b: RuleBuilder) -> Value | None:
     type = node.output.type.with_shape([1, *sizes])
     results = [b.op(node.op, image, *node.inputs[1:], types=[type], **node.attrs) for image in images]
     return b.op("tf.ConcatV2", *results, 0) if accepts(b.target, plainest(results[0].node)) else None
+
+
+@rule("softmax-on-rows", "tfl.SOFTMAX", quantized=True, priority=Tier.PREPARATION)
+def integer_softmax_on_rows(node: Node, b: RuleBuilder) -> Value | None:
+    (x,) = node.inputs
+    if not (x.is_quantized and x.type.is_static) or x.rank in (0, 2):
+        return None
+    rows = b.as_rows(x, x.static_shape()[-1])
+    result = b.op(node.op, rows, types=[node.output.type.with_shape(rows.shape)], **node.attrs)
+    return b.reshape(result, x.static_shape()) if accepts(b.target, result.node) else None

@@ -116,6 +116,9 @@ def reductions():
                         if not (name and kind == "f32"):
                             model = builtin(op, x, axes, keep_dims=keeps, types=[y.with_shape(shape)])
                             yield f"{op} {kind} {axes} {keeps} {name}", model
+    for shape in ((1, 1, 1, 8), (2, 3, 40), (8,)):
+        probabilities = [i8(*shape, scale=1 / 256, zero_point=-128)]
+        yield f"SOFTMAX int8 {list(shape)}", builtin("SOFTMAX", data("int8", *shape), beta=1.0, types=probabilities)
     window = {"padding": "SAME", "stride_w": 2, "stride_h": 1, "filter_width": 3, "filter_height": 2}
     for op in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
         for kind in ("f32", "int8", "int16"):

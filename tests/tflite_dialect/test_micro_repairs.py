@@ -29,6 +29,7 @@ def warnings(result):
         ("DEPTHWISE_CONV_2D int16 per channel int32 bias", "tflite-micro", {"DEPTHWISE_CONV_2D": 1}),
         ("TRANSPOSE_CONV int16 per channel no bias", "tflite-micro-2024", {"TRANSPOSE_CONV": 1}),
         ("CONV_2D/grouped int8 per channel", "tflite-micro", {"CONV_2D": 2}),
+        ("SOFTMAX int8 [1, 1, 1, 8]", "tflite-micro", {"SOFTMAX": 1, "RESHAPE": 2}),
         ("MAX_POOL_2D int8 batch 2", "tflite-micro-2026", {"MAX_POOL_2D": 2}),
     ],
 )

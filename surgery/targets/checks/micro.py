@@ -57,6 +57,15 @@ def int8_up_to_rank_4(node: Node) -> bool:
     return node.output.dtype == "int8" and (node.output.rank or 0) > 4
 
 
+@check("sizes its scratch by the second axis, and overruns it if the last is longer (ESP-NN)")
+def rows_within_second_axis(node: Node) -> bool:
+    x = node.inputs[0]
+    if (x.dtype, node.output.dtype) != ("int8", "int8") or not x.type.is_static:
+        return False
+    shape = x.static_shape()
+    return len(shape) < 2 or shape[1] < shape[-1]
+
+
 @check("computes only the first image of a quantized batch (CMSIS-NN)")
 def one_integer_image(node: Node) -> bool:
     shape = node.output.shape
