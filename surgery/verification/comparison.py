@@ -19,6 +19,7 @@ from .budget import Thrifty
 from .conditioning import instability, largest_of, spread_of
 from .diagnosis import Witness
 from .doubts import reason_to_doubt
+from .float16 import with_float16
 from .measure import LOOSE, TIGHT, Tolerance, weakness
 from .pairing import InterfaceMismatch, pair, pinned_value
 from .runners import Evaluated, Outputs, Real, Runner, Side, Trial, runners
@@ -142,7 +143,7 @@ class _Comparison:
         refuse_both, objections = set() if self._after.subject.runtime else set(objections), {}
         while result is not None:
             try:
-                verdict = self._judge(original, result, source, trials)
+                verdict = with_float16(self._judge(original, result, source, trials), result, trials, workers)
                 return replace(verdict, warnings=[*verdict.warnings, *source.warnings])
             except _CANNOT_RUN as error:
                 if self._is_refusal(error) and result.title not in refuse_both:
