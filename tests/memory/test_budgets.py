@@ -203,3 +203,21 @@ def test_the_summary_has_the_arena_and_the_files_own_count_of_nodes(tmp_path):
 def test_a_budget_that_means_nothing_is_an_error(flags, message):
     with pytest.raises(UsageError, match=message):
         surgery.fix(model_path("esp32-lstm"), **flags)
+
+
+@pytest.mark.parametrize(("factors", "offset", "resizes"), [((2, 2), 1, 1), ((7, 3), 1, 1), ((2, 2), 0, 0)])
+def test_repeated_rows_and_columns_are_one_resize(factors, offset, resizes):
+    """With the new axis in front, the whole image is repeated, which is no resize."""
+
+    def body(b, x):
+        for axis, factor in enumerate(factors, 1):
+            shape = [size * factor if at == axis else size for at, size in enumerate(x.shape)]
+            multiples = [factor if at == axis + offset else 1 for at in range(5)]
+            x = b.reshape(b.op("tf.Tile", b.op("tf.ExpandDims", x, axis + offset), multiples), shape)
+        return x
+
+    model = build_model([f32(1, 9, 5, 3)], body)
+    result = surgery.fix(model, **MICRO)
+    assert result.ops_after["RESIZE_NEAREST_NEIGHBOR"] == resizes
+    assert (result.ops_after.total() == 1) == bool(resizes)
+    assert_right(result, model)
