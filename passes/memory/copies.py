@@ -31,7 +31,10 @@ def cancel_reshapes(node: Node, b: RuleBuilder) -> Value | None:
 
 @_save_ram("*", phase=Phase.FUSE)
 def compute_before_reshaping(node: Node, b: RuleBuilder) -> Value | None:
-    """Reshape -> Tanh -> Reshape   =>   Tanh -> Reshape -> Reshape, whose last two then merge or cancel."""
+    """Drop copies of tensors, and order the operators for the lowest peak of RAM.
+
+    Reshape -> Tanh -> Reshape   =>   Tanh -> Reshape -> Reshape, whose last two then merge or cancel
+    """
     spec, data = node.spec, [value for value in node.inputs if value.const is None]
     if spec is None or not (spec.elementwise or node.hub_op in ("tf.BiasAdd", "nn.PRelu")) or not data:
         return None

@@ -15,7 +15,7 @@ _EFFORT = 100_000
 
 @graph_pass("save-ram", Phase.FINISH, runs=Runs.ON_REQUEST, priority=Finish.SCHEDULE, role=Role.SAVES_RAM)
 def order_for_lowest_peak(model: Model, context: Context) -> None:
-    """Order the operators for the lowest peak of RAM, and drop copies of tensors."""
+    """A graph keeps its order unless another has a lower peak."""
     peaks: dict[Graph, int] = {}
     for graph in reversed(list(model.all_graphs())):  # a loop's contents count towards the loop
         search = _Search(graph, peaks)
