@@ -67,7 +67,9 @@ def _bytes_of(source: Any) -> bytes:
 
 def _read_path(path: Path, request: _Request) -> Model:
     source, _, array = str(path).rpartition(":")
-    if array.isidentifier() and not path.exists() and folders.kind_of(Path(source)) is Kind.C_SOURCE:
+    if array.isidentifier() and not path.exists() and Path(source).is_file():
+        if folders.kind_of(Path(source)) is not Kind.C_SOURCE:
+            raise ModelError(f"{source} is not C source that holds a model, so it has no array named {array}")
         model = _read_path(Path(source), replace(request, label=source, array=array))
         model.name = array
         return model

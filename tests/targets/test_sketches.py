@@ -72,6 +72,7 @@ def test_one_array_is_picked_from_several(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "m0, m1. Name the one that you mean, as in models.h:m0" in surgery_command("inspect", "models.h").err
     assert "no model in an array named m2" in surgery_command("inspect", "models.h:m2").err
+    assert "is not C source" in surgery_command("inspect", f"{model_path('esp32-lstm')}:m0").err
     assert bytes(surgery.load("models.h:m1").origin.file) == models["esp32-lstm-pruned"]
     assert surgery_command("fix", "models.h:m0", "--verify", "off").status == 0
     assert (tmp_path / "m0.fixed.tflite").exists()
