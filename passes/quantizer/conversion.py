@@ -66,11 +66,12 @@ class Conversion:
                 for value in self._real.intersection(node.outputs):
                     value.type = self._results[value]
                 curves += [node] if node.op == CURVE else []
-            elif node.op == "tfl.QUANTIZE" and operands[0].type == node.output.type:
-                graph.replace_uses(node.output, operands[0])
         b = Builder()
         graph.outputs = [self._as(b, v, type) if v in self._real else v for v, type in zip(graph.outputs, output_types)]
         b.add_to(graph)
+        for node in nodes:
+            if node.op == "tfl.QUANTIZE" and node.inputs[0].type == node.output.type:
+                graph.replace_uses(node.output, node.inputs[0])
         old = set(nodes)
         self._context.record(graph.prune(), [node for node in graph.nodes if node not in old])
         for node in (node for node in curves if node.graph):

@@ -2,9 +2,25 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from surgery.ext import Node, Phase, Recurrent, RuleBuilder, Value, integers, ops_with, real, real_operands, rule
+from surgery.ext import (
+    Node,
+    Phase,
+    Quant,
+    Recurrent,
+    RuleBuilder,
+    Type,
+    Value,
+    integers,
+    ops_with,
+    quantized_as,
+    real,
+    real_operands,
+    rule,
+)
 
 from ..decompose.forms import ACTIVATION, LAYERS, SPARSE
 from ..order import Quantize, Structure
@@ -38,6 +54,19 @@ def unpack_weights(node: Node, b: RuleBuilder) -> Value | list[Value] | None:
     operands = real_operands(b, node)
     b.notes.clear()  # they would speak of computing in float
     return b.like(node, node.op, *operands, **integers.integer_options(node, "float32"))
+
+
+@rule("quantize", "tf.FakeQuantWithMinMaxArgs", "tf.FakeQuantWithMinMaxVars", phase=Phase.FUSE)
+def adopt_trained_range(node: Node, b: RuleBuilder) -> Value | None:
+    """A range from quantization-aware training becomes the tensor's own."""
+    low, high = node.get("min"), node.get("max")
+    if not is_to_integers(b) or node["num_bits"] != 8 or node["narrow_range"] or node.inputs[0].const is not None:
+        return None
+    if not (isinstance(low, float) and isinstance(high, float) and low < high):
+        return None
+    scale = float((np.float32(high) - np.float32(low)) / np.float32(255))
+    quant = Quant((scale,), (math.floor(min(max(-low / scale, 0), 255) + 0.5) - 128,))
+    return real(b, quantized_as(b, node.inputs[0], Type("int8", None, quant)))
 
 
 @rule("quantize", "tfl.SQUARE", "tfl.NEG", "tfl.DIV", phase=Phase.QUANTIZE, priority=Quantize.SPELLING)

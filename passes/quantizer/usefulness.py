@@ -11,7 +11,7 @@ from surgery.ext import Graph, Node, Value, integers
 
 from .curves import function_of
 from .lookup import CURVE
-from .ranges import EVERYTHING, Interval
+from .ranges import EVERYTHING, Interval, covered_by
 from .statistics import Statistics
 
 Scaling = integers.Scaling
@@ -35,6 +35,8 @@ class Usefulness:
     def to_reader(self, user: Node, value: Value) -> Interval:
         """The part of a tensor's values that makes a difference to one reader."""
         scaling, levels = self._scalings.get(user), self._levels
+        if user.op == "tfl.QUANTIZE" and not user.output.type.is_per_channel:
+            return covered_by(user.output.type)
         if scaling is Scaling.SHARED:
             return hull([self._known.get(result, EVERYTHING) for result in user.outputs])
         if scaling is not Scaling.OWN:

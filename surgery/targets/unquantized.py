@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ..dialects.tflite import integers
+from ..errors import Reason
 from ..ir import Node
+from .op_names import display_name
 from .target import Target
 
 
@@ -17,7 +19,11 @@ class Unquantized(Target):
 
     def objection(self, node: Node, final: bool = False) -> str | None:
         objection = self._target.objection(node)
-        return None if objection is None or self._becomes_integer(node) else objection
+        if objection is None or self._becomes_integer(node):
+            return None
+        if Reason(objection).flag == "--quantize":  # which the user has given
+            return f"{self.name} has no floats, and no integer form of this {display_name(node.op, self.format)}"
+        return objection
 
     def avoids(self, node: Node) -> bool:
         return self._target.avoids(node) or (_has_floats(node) and not self._becomes_integer(node))

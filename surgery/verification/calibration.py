@@ -15,6 +15,7 @@ from ..rewrite import Context
 from ..runtimes import EvaluationError, Evaluator
 from ..runtimes.evaluator import Observer
 from . import data
+from .mapping import mapped
 from .pairing import Entry, pair
 from .subject import Subject
 
@@ -52,7 +53,7 @@ def samples_for(
     entry: Entry, types: Sequence[Type], context: Context, pinned: Mapping[str, Array]
 ) -> list[list[Array]]:
     """The inputs of each run on `--data`, one sample a run wherever the batch is open."""
-    runs = data.read_runs(context.options.data, context.limits)
+    runs = data.read_runs(mapped(context.options.data) or context.options.data, context.limits)
     singly = [type.with_shape((1, *type.shape[1:])) if (type.shape or (1,))[0] is None else type for type in types]  # type: ignore[index]
     with suppress(UsageError):
         return data.feeds(runs, entry, singly, pinned)

@@ -12,6 +12,7 @@ from tflite_dialect.making import lstm
 import surgery
 from surgery.ir import Effect, Type, Variable
 from surgery.testing import build_model, f32, weights
+from surgery.verification.mapping import mapped
 
 
 @pytest.mark.parametrize(
@@ -183,7 +184,7 @@ def test_a_partly_quantized_model_keeps_its_integer_part():
     first = quantized(classifier(), "tflite").model
 
     def body(b, image):
-        return b.op("tfl.LOGISTIC", dense(b, b.inline(first.graph, [image])[0], 3))
+        return b.op("tfl.LOGISTIC", dense(b, b.inline(first.graph, [b.op("tfl.MUL", image, 0.9)])[0], 3))
 
     model = build_model({"image": f32(1, 6, 6, 2)}, body)
     result = quantized(model)
@@ -250,3 +251,25 @@ def test_memory_does_not_grow_with_the_samples():
 
     few = peak(30)
     assert peak(150) < few + 500_000  # the activations of the further samples are 6 MB
+
+
+def test_a_range_from_quantization_aware_training_is_adopted():
+    def body(b, x):
+        return dense(b, b.op("tf.FakeQuantWithMinMaxVars", dense(b, x, 16), -0.5, 1.5), 4)
+
+    model = build_model([f32(1, 8)], body)
+    result = quantized(model)
+    assert result.ops_after == {"QUANTIZE": 1, "FULLY_CONNECTED": 2, "DEQUANTIZE": 1}
+    assert types_of(result, "tfl.FULLY_CONNECTED", 0)[1].quant[:2] == ((pytest.approx(2 / 255),), (-64,))
+    assert error_of(result, model) < 0.03
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_large_file_of_samples_is_mapped_if_it_can_be(save, tmp_path):
+    arrays = {"a": weights(600, 512), "b": np.asfortranarray(weights(3, 5)), "c": np.int8(7)}
+    save(tmp_path / "data.npz", **arrays)
+    found = mapped(tmp_path / "data.npz")
+    assert (found is None) == (save is np.savez_compressed)
+    np.testing.assert_equal(found or arrays, arrays)
+    model = build_model({"a": f32(20, 512)}, lambda b, x: dense(b, x, 2))
+    assert quantized(model, data=tmp_path / "data.npz").verdict.loss.samples == 6
