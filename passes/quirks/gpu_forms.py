@@ -143,6 +143,14 @@ def compute_constant(node: Node, b: RuleBuilder) -> list[Value] | None:
     return rebuilt(b, node, with_operand(node, slot, computed.value))
 
 
+@rule("cast-to-quantize", "tfl.CAST", quantized=True, priority=Tier.DETOUR)
+def quantize_flags(node: Node, b: RuleBuilder) -> list[Value] | None:
+    quant = node.output.type.quant
+    if node.inputs[0].dtype != "bool" or quant is None or (quant.scale, quant.zero_point) != ((1.0,), (0,)):
+        return None
+    return b.like(node, "tfl.QUANTIZE", b.cast(node.inputs[0], "float32")) if is_gpu(b) else None
+
+
 @rule("change-element-type", "tf.Cast", priority=Tier.PREPARATION)
 def wrap_before_narrowing(node: Node, b: RuleBuilder) -> Value | None:
     x, dtype = Term(b, node.inputs[0]), node.output.dtype

@@ -6,6 +6,7 @@ from surgery.ir import Node, Type
 from surgery.testing import boolean, build_model, f32, i8, i32, one_op, weights
 
 IMAGE, ROWS = f32(1, 4, 4, 4), f32(3, 8)
+WHOLE = i8(3, 8, scale=0.1)
 UNIT_STRIDES = {"stride_h": 1, "stride_w": 1}
 
 
@@ -71,6 +72,12 @@ WRONG = {
     "transposed convolution, stride 3": transposed(4, 4, 3),
     "dense layer that flattens": op("FULLY_CONNECTED", f32(2, 5, 2), weights(3, 10), weights(3)),
     "dense layer on a vector": op("FULLY_CONNECTED", f32(4), weights(3, 4), weights(3)),
+    "hybrid dense layer that flattens": graph(
+        lambda b, x: b.op("tfl.FULLY_CONNECTED", x, b.const(BYTES, i8(scale=0.02)), None), f32(2, 3, 8)
+    ),
+    "quantized operands of two ranks": graph(
+        lambda b, x, y: b.emit("tfl.MAXIMUM", x, y, types=[x.type]), WHOLE, i8(8, scale=0.1)
+    ),
     "computed weights with a bias": op("FULLY_CONNECTED", ROWS, f32(5, 8), weights(5)),
     "constant along a vector": op("ADD", f32(90), weights(90)),
     "constant along rows": op("MUL", ROWS, weights(3, 1)),
@@ -154,6 +161,7 @@ REFUSED = {
     "one slope": op("PRELU", IMAGE, weights(1)),
     "top of 9": op("TOPK_V2", f32(2, 9), axis(3)),
     "splitting integers": op("SPLIT", axis(1), i32(3, 8), num_splits=2),
+    "an idle quantized part": graph(lambda b, x: b.emit("tfl.SPLIT", axis(1), x, num_splits=2)[1], WHOLE),
     "three terms": op("ADD_N", ROWS, ROWS, ROWS),
     "response normalization": op("LOCAL_RESPONSE_NORMALIZATION", IMAGE, radius=1, bias=1.0, alpha=0.5, beta=0.75),
 }

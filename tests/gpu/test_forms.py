@@ -39,7 +39,7 @@ def test_the_form_is_illegal(name):
 @pytest.mark.parametrize("name", FORMS)
 def test_the_form_is_repaired(device, name):
     inputs = inputs_for(FORMS[name])
-    repaired = assert_right_on_the_gpu(FORMS[name], inputs, run_in("litert", FORMS[name], inputs))
+    repaired = assert_right_on_the_gpu(FORMS[name], inputs, evaluate(FORMS[name], inputs))
     assert op_counts(repaired).total() <= op_counts(FORMS[name]).total() + SPELT_OUT.get(name, 5)
 
 

@@ -68,7 +68,7 @@ def aligned_operands(node: Node) -> bool:
     computed = [value for value in node.inputs if not is_stored(value)]
     constant = next(filter(is_stored, node.inputs), None)
     if constant is None or not computed:
-        return any(value.rank == 0 for value in computed) and rank > 0
+        return any(value.rank != rank and (value.rank == 0 or value.is_quantized) for value in computed)
     if computed[0].rank != rank:
         return True
     if not _is_real(constant):
@@ -126,10 +126,11 @@ def constant_bias_and_weights(node: Node) -> bool:
     return not is_stored(bias) or (node.op == "tfl.FULLY_CONNECTED" and not is_stored(node.inputs[layer.weights]))
 
 
-@check("gives wrong numbers unless its input's last axis is a whole row")
+@check("gives wrong numbers where it has to flatten its input")
 def whole_rows(node: Node) -> bool:
     x, weights = (value.static_shape() for value in node.inputs[:2])
-    return len(x) < 2 or x[-1] != weights[-1]
+    is_flattened = node.inputs[1].is_quantized and len(x) != node.output.rank
+    return len(x) < 2 or x[-1] != weights[-1] or is_flattened
 
 
 @check("cannot broadcast its batch axes")
@@ -278,6 +279,11 @@ def separate_results(node: Node) -> bool:
         for reader in (reader for reader, is_direct in found if is_direct):
             direct.setdefault(reader, set()).add(place)
     return any(direct.get(reader, set()) - {place} for place, found in enumerate(readers) for reader, _ in found)
+
+
+@check("crashes on a quantized result that nothing reads", final=True)
+def no_idle_result(node: Node) -> bool:
+    return any(value.is_quantized and not value.is_used for value in node.outputs)
 
 
 @check("takes the PAD before it for its own padding, which has other values", final=True)
