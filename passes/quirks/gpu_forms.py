@@ -85,6 +85,15 @@ def constant_on_the_right(node: Node, b: RuleBuilder) -> Value | None:
     return move_axis(b, swapped, -1, -2)
 
 
+@rule("change-element-type", "tfl.GATHER", priority=Tier.PREPARATION)
+def gather_before_widening(node: Node, b: RuleBuilder) -> Value | None:
+    """float16 table -> DEQUANTIZE -> GATHER   =>   float16 table -> GATHER -> CAST"""
+    table = unpacked(node.inputs[0])
+    if not is_gpu(b) or table is node.inputs[0] or table.dtype != "float16":
+        return None
+    return b.cast(b.op(node.op, table, node.inputs[1], **node.attrs), node.output.dtype)
+
+
 @rule("exchange-relus", "tfl.LEAKY_RELU", "tfl.PRELU", priority=Tier.PREPARATION)
 def slope_for_each_channel(node: Node, b: RuleBuilder) -> list[Value] | None:
     x = node.inputs[0]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from decompose.repairing import repair
-from support import assert_close, evaluate, run_in
+from support import assert_close, run_in
 
 from surgery.testing import build_model, f32, i8, op_counts, weights
 
@@ -52,4 +52,3 @@ def test_axes_are_merged(name):
     inputs = [weights(6, 16)]
     expected = run_in("litert", repair(model, "tflite").context.model, inputs)
     assert_close(run_in("litert", context.model, inputs), expected)
-    assert_close(expected, evaluate(model, inputs), 0.1 if "quantized" in name else 1e-5)

@@ -57,6 +57,10 @@ def padded(pool):
     return graph(lambda b, x: b.op(f"tfl.{pool}", b.op("tfl.PAD", x, MARGINS), **window))
 
 
+def looked_up(b, x, table):
+    return b.emit("tfl.EMBEDDING_LOOKUP", b.op("tfl.FLOOR_MOD", x, 5), table, types=[f32(6, 8)])
+
+
 def gated(b, x):
     first, second = halves(b, x)
     return b.op("tfl.MUL", b.op("tfl.TANH", first), second)
@@ -78,6 +82,7 @@ WRONG = {
     "quantized operands of two ranks": graph(
         lambda b, x, y: b.emit("tfl.MAXIMUM", x, y, types=[x.type]), WHOLE, i8(8, scale=0.1)
     ),
+    "table with one scale": graph(lambda b, x: looked_up(b, x, b.const(BYTES, i8(scale=0.02))), i32(6)),
     "computed weights with a bias": op("FULLY_CONNECTED", ROWS, f32(5, 8), weights(5)),
     "constant along a vector": op("ADD", f32(90), weights(90)),
     "constant along rows": op("MUL", ROWS, weights(3, 1)),
@@ -162,6 +167,7 @@ REFUSED = {
     "top of 9": op("TOPK_V2", f32(2, 9), axis(3)),
     "splitting integers": op("SPLIT", axis(1), i32(3, 8), num_splits=2),
     "an idle quantized part": graph(lambda b, x: b.emit("tfl.SPLIT", axis(1), x, num_splits=2)[1], WHOLE),
+    "float16 table": graph(lambda b, x: looked_up(b, x, packed(b, weights(5, 8), "float16")), i32(6)),
     "three terms": op("ADD_N", ROWS, ROWS, ROWS),
     "response normalization": op("LOCAL_RESPONSE_NORMALIZATION", IMAGE, radius=1, bias=1.0, alpha=0.5, beta=0.75),
 }

@@ -146,6 +146,12 @@ def vector_of_indices(node: Node) -> bool:
     return node.inputs[1].rank != 1
 
 
+@check("gives zeros unless a quantized table has a scale for each row")
+def scale_per_row(node: Node) -> bool:
+    table = node.inputs[1]
+    return table.is_quantized and not table.type.is_per_channel
+
+
 @check("needs two parts or more")
 def several_parts(node: Node) -> bool:
     return len(node.inputs if node.op == "tfl.CONCATENATION" else node.outputs) < 2
