@@ -29,6 +29,7 @@ _MAIN = '#include "tried_self_test.h"\nint main() { return tried_self_test() && 
 _FLAGS: dict[str, dict[str, Any]] = {
     "deepspeech": {"outputs": "logits", "shapes": {"input_node": [1, 12, 26], "input_lengths": [1]}},
     "facenet": {"values": {"phase_train": False}, "shapes": {"input": [1, 48, 48, 3]}},
+    "facenet-checkpoint": {"outputs": "embeddings", "shapes": {"input": [1, 48, 48, 3]}},
     "ssd": {"shapes": {"image_tensor": [1, 60, 80, 3]}},
 }
 

@@ -140,3 +140,10 @@ def test_otherwise_it_says_which_year_the_file_needs(model, needs):
     result = surgery.fix(model, target="tflite-micro", verify="off")
     assert f"needs {needs}" in warnings(result) and sum(result.ops_after.values()) == 1
     assert "needs" not in warnings(surgery.fix(model, target="tflite-micro-2022", verify="off"))
+
+
+def test_an_unused_input_of_the_model_is_read_too():
+    model = build_model([f32(4), f32(4)], lambda b, x, _: b.op("tfl.TANH", x))
+    result = surgery.fix(model, target="tflite-micro-2022", verify="off")
+    assert [value.is_used for value in result.model.graph.inputs] == [True, True]
+    assert surgery.check(result, "tflite-micro-2022").blockers == []
