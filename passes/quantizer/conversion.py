@@ -84,7 +84,7 @@ class Conversion:
         for graph in node.graphs:
             for value in self._real.intersection(graph.inputs) if is_integer else ():
                 value.type = self._scales.shared_type(value).with_shape(value.shape)
-            self._convert(graph, [self._results.get(value, _FLOAT) for value in node.outputs] or [_FLOAT])
+            self._convert(graph, [self._results.get(value, _FLOAT) for value in node.outputs])
 
     def _kept(self, b: Builder, node: Node) -> list[Value]:
         """The operands of a node that stays as it is. A QUANTIZE takes integers as well."""

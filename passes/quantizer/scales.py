@@ -38,6 +38,10 @@ class Scales:
         self._types: dict[Hashable, Type] = {}
         for graph in self._model.all_graphs():
             self._choose_nodes(graph, context)
+        accesses = [node for node in self._model.walk() if node.op.startswith("state.")]
+        in_float = {node["variable"] for node in accesses if node not in self.scalings}
+        for node in (node for node in accesses if node["variable"] in in_float):  # a variable has one type
+            self.scalings.pop(node, None)
         for node in self.scalings:
             for tied in self._ties(node):
                 self._groups.union(*tied)
@@ -113,7 +117,7 @@ class Scales:
     def _has_run(self, node: Node) -> bool:
         """A branch that the data never takes has no ranges."""
         nested = (inner for graph in node.graphs for inner in graph.nodes if inner.inputs)
-        return (node in self.statistics.ran or not node.outputs) and all(map(self._has_run, nested))
+        return self.statistics.has_run(node) and all(map(self._has_run, nested))
 
     def _ties(self, node: Node) -> Iterator[list[Hashable]]:
         """The sets of tensors that a node needs to have one scale."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from surgery.ext import Context, Model, Phase, graph_pass, integers, run_on_data
+from surgery.ext import Context, Layer, Model, Phase, Refusal, graph_pass, integers, run_on_data
 
 from ..order import Quantize
 from .conversion import Conversion
@@ -30,6 +30,9 @@ def quantize(model: Model, context: Context) -> None:
     statistics = Statistics(model)
     run_on_data(model, context, statistics)
     scales = Scales(context, statistics, dtype)
+    layers = [node for node in model.walk() if node.trait(Layer) and integers.is_real(node.output)]
+    if not scales.forms.keys() & layers and any(statistics.has_run(n) and integers.scaling(n) for n in layers):
+        raise Refusal(f"{context.target.name} runs none of this model's layers in {dtype}. Try another --quantize.")
     costs = Costs(context, scales)
     widen_where_needed(context, scales, costs)
     context.rounding_costs = {layer_name(value): cost for value, cost in reversed(costs.each().items())}
@@ -41,8 +44,8 @@ def _name_islands(model: Model, context: Context, statistics: Statistics) -> Non
     islands: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for node in model.walk():
         if node.inputs and node.op not in _CONVERSIONS and any(map(integers.is_real, (*node.inputs, *node.outputs))):
-            islands[node.op, node in statistics.ran or not node.outputs].append(node.source[1] or node.name)
+            islands[node.op, statistics.has_run(node) or not integers.scaling(node)].append(node.source[1] or node.name)
     for (op, has_run), names in islands.items():
         more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        why = f"it has no integer form that {context.target.name} runs" if has_run else "the data never reaches it"
-        context.warn(f"{op.removeprefix('tfl.')} ('{names[0]}'{more}) stays in float: {why}")
+        why = f"it has no integer form that {context.target.name} runs" if has_run else "calibration never reaches it"
+        context.warn(f"{op.rpartition('.')[2]} ('{names[0]}'{more}) stays in float: {why}")

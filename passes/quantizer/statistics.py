@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from surgery.ext import Array, Model, Node, Refusal, Sliding, Value, integers
+from surgery.ext import Array, Graph, Model, Node, Refusal, Sliding, Value, integers
 
 _KEPT = 512  # values at each end
 _RECORDS = 6
@@ -95,7 +95,7 @@ class Statistics:
         self.tails: dict[Value, Tails] = defaultdict(Tails)
         self.moments: dict[Hashable, Moments] = defaultdict(Moments)
         self.least_peaks = {node.inputs[0]: np.inf for node in model.walk() if node.op == "tfl.SOFTMAX"}
-        self.ran: set[Node] = set()
+        self._ran: set[Graph | Node | None] = set()
         self._random = np.random.default_rng(0)
         self._layers: dict[Value, list[tuple[Node, Value]]] = defaultdict(list)
         for node in model.walk():
@@ -106,7 +106,7 @@ class Statistics:
                     self._layers[node.inputs[0] if at <= 4 else node.output].append((node, node.inputs[at]))
 
     def __call__(self, value: Value, array: Array) -> None:
-        self.ran.add(value.node)
+        self._ran.update((value.node, value.node.graph))
         if not integers.is_real(value) or not array.size:
             return
         self.tails[value].add(array)
@@ -114,6 +114,10 @@ class Statistics:
             self.least_peaks[value] = min(self.least_peaks[value], float(array.max(-1).min()))
         for node, weights in self._layers.get(value, ()):
             self.moments[node.op, weights_key(weights)].add(self._rows(node, weights.static_shape(), array))
+
+    def has_run(self, node: Node) -> bool:
+        """One that gives no result has run if its graph has."""
+        return (node if node.outputs else node.graph) in self._ran
 
     def seen(self, value: Value) -> Array:
         """The least and greatest values of a tensor or a constant, sorted."""

@@ -31,7 +31,7 @@ _TABLES = {"tfl.GATHER": 0, "tfl.EMBEDDING_LOOKUP": 1}
 
 def pack_weights(context: Context, mode: str) -> None:
     """weights -> CONV_2D   =>   8-bit or float16 weights -> DEQUANTIZE -> CONV_2D"""
-    target, packed = context.target, 0
+    target, packed, left = context.target, 0, set()
     if Quirk.SCARCE_RAM in target.quirks:
         raise Refusal(f"{target.name} would widen every weight into its arena. Use --quantize int8 with --data.")
     for graph in context.model.all_graphs():
@@ -45,10 +45,15 @@ def pack_weights(context: Context, mode: str) -> None:
                     graph.set_input(node, position, new)
                     context.record(added=[new.node] if len(new.uses) == 1 else [])
                     packed += 1
+                else:
+                    left.add(node.op.removeprefix("tfl."))
         graph.prune()
-        if widened and not packed:
-            raise Refusal(f"{target.name} cannot run weights that are stored as --quantize {mode} stores them.")
-    if not packed:
+    cause = f"the weights of {', '.join(sorted(left))} cannot be stored as --quantize {mode} asks, for {target.name}"
+    if left and not packed:
+        raise Refusal(f"{cause}.")
+    if left:
+        context.warn(f"{cause}; they stay float32")
+    elif not packed:
         context.warn("the model has no float weights that are large enough to be worth quantizing")
 
 

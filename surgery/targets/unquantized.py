@@ -32,8 +32,10 @@ class Unquantized(Target):
         if not _has_floats(node):
             return False
         # Conversions cancel. The quantizer spells any function of one tensor itself, and a division as a product.
-        if node.op in ("tfl.QUANTIZE", "tfl.DEQUANTIZE", "tfl.DIV", "tfl.VARIABLE_TENSOR"):
+        if node.op in ("tfl.QUANTIZE", "tfl.DEQUANTIZE", "tfl.VARIABLE_TENSOR"):
             return True
+        if node.op == "tfl.DIV":
+            node = Node("tfl.MUL", node.inputs, [node.output.type], node.attrs)
         if integers.is_pointwise(node) and len({value for value in node.inputs if value.const is None}) == 1:
             return True
         return not node.is_hybrid and integers.runnable_form(node, self._dtype, self._runs) is not None

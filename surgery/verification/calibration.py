@@ -12,7 +12,7 @@ from ..errors import Refusal, UsageError
 from ..ir import Array, Graph, Model, Type, Value, numpy_dtype
 from ..ops.traits import Recurrent
 from ..rewrite import Context
-from ..runtimes import EvaluationError, Evaluator
+from ..runtimes import CannotEvaluate, EvaluationError, Evaluator
 from ..runtimes.evaluator import Observer
 from . import data
 from .mapping import mapped
@@ -60,7 +60,17 @@ def samples_for(
     return data.feeds(runs, entry, types, pinned)
 
 
-class _Watched(Evaluator):
+class Lenient(Evaluator):
+    """Runs all that it can. An output that needs an op that it does not know, such as a custom one, is left empty."""
+
+    def _output(self, graph: Graph, position: int, result: Any) -> Array:
+        try:
+            return super()._output(graph, position, result)
+        except CannotEvaluate:
+            return np.zeros(0, np.float32)
+
+
+class _Watched(Lenient):
     """Its observer also sees what each graph is called with."""
 
     def call(self, graph: Graph, arguments: Sequence[Any]) -> list[Any]:

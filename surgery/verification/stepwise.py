@@ -19,8 +19,9 @@ from .. import formats
 from ..ir import CONST, Array, Graph, Model, Value
 from ..limits import Limits
 from ..ops.traits import Recurrent
-from ..runtimes import Evaluator, Workers
+from ..runtimes import Workers
 from ..targets.op_names import display_name
+from .calibration import Lenient
 from .pairing import pair
 from .runners import Evaluated, Outputs, Run, Side, Trial, runners
 
@@ -41,7 +42,7 @@ class Inspection:
     outputs: Outputs | None = None
 
 
-class _Recorder(Evaluator):
+class _Recorder(Lenient):
     """Notes what each graph is called with."""
 
     def __init__(self, model: Model, limits: Limits) -> None:
@@ -84,7 +85,7 @@ def _inspect_graph(
     results = _run(model, runs, side, workers)
     if is_main:
         found.outputs = [[arrays[values.index(value)] for value in own] for arrays in results]
-    evaluator = Evaluator(model, side.limits)
+    evaluator = Lenient(model, side.limits)
     computed: dict[Value, Array] = {}
 
     def compare(value: Value, simulated: Array) -> Array | None:

@@ -4,13 +4,14 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 from quantizer.networks import classifier, conv, dense, error_of, float_ops, quantized, samples, types_of
 from support import run_in
 from support.fixtures import FIXTURES, model_path, recorded_runs
 from tflite_dialect.making import lstm
 
 import surgery
-from surgery.ir import Effect, Type, Variable
+from surgery.ir import Effect, Signature, Type, Variable
 from surgery.testing import build_model, f32, weights
 from surgery.verification.mapping import mapped
 
@@ -91,7 +92,7 @@ def test_what_has_no_integer_kernel_is_spelt_in_ops_that_have(name, target):
     if name == "tiny comparison" and target != "tflite-micro":
         target = "tflite" if target == "ethos-u55" else "tflite-2.7"
     model = build_model([f32(2, 16)], FUNCTIONS[name])
-    result = quantized(model, target)
+    result = quantized(model, target, data=samples(model, 60))
     assert float_ops(result) == []
     assert error_of(result, model) < 0.03
 
@@ -167,6 +168,28 @@ def test_a_branch_that_the_data_never_takes_stays_in_float():
     result = quantized(build_model([f32(1, 8)], body), "tflite")
     assert any("never reaches" in note.text for note in result.notes)
     assert sorted(type.dtype for type in types_of(result, "tfl.FULLY_CONNECTED", 1)) == ["float32", "int8"]
+
+
+def test_a_variable_that_such_a_branch_writes_stays_in_float_everywhere():
+    def overwrite(b, y):
+        b.emit("state.write", y, effect=Effect.WRITES, variable="peak")
+        return y
+
+    def body(b, x):
+        (y,) = b.branch(b.op("tf.Greater", b.op("tf.Max", x, [0, 1]), 1.99), [x], overwrite, lambda b, y: y)
+        return b.op("tf.Add", y, b.emit("state.read", types=[f32(1, 4)], effect=Effect.READS, variable="peak")[0])
+
+    model = build_model([f32(1, 4)], body, "tflite", {"peak": Variable(f32(1, 4), np.zeros((1, 4), np.float32))})
+    result = quantized(model, "tflite", data=samples(model, high=1.5))
+    assert {own.type.dtype for own in result.model.variables.values()} <= {"float32"}
+    assert {type.dtype for type in types_of(result, "tfl.ASSIGN_VARIABLE", 1) + types_of(result, "state.write", 0)} == {
+        "float32"
+    }
+
+
+def test_a_target_without_such_kernels_is_refused():
+    with pytest.raises(surgery.Refusal, match="none of this model's layers in int16"):
+        quantized(classifier(), "nnapi-1.2", "int16")
 
 
 def test_an_unrolled_loop_keeps_its_weights_shared():
@@ -273,3 +296,26 @@ def test_a_large_file_of_samples_is_mapped_if_it_can_be(save, tmp_path):
     np.testing.assert_equal(found or arrays, arrays)
     model = build_model({"a": f32(20, 512)}, lambda b, x: dense(b, x, 2))
     assert quantized(model, data=tmp_path / "data.npz").verdict.loss.samples == 6
+
+
+def test_the_layers_before_an_op_that_only_the_runtime_knows_are_quantized():
+    def body(b, x):
+        options = bytes(flexbuffers.Dumps({"window_size": 8, "stride": 4, "magnitude_squared": False}))
+        wave = b.op("tfl.RESHAPE", dense(b, x, 16), [16, 1])
+        return b.emit("custom.AudioSpectrogram", wave, types=[f32(1, 3, 5)], options=options)
+
+    result = quantized(build_model([f32(1, 8)], body, "tflite"), "tflite")
+    assert [type.dtype for type in types_of(result, "tfl.FULLY_CONNECTED", 1)] == ["int8"]
+    assert any(note.text.startswith("AudioSpectrogram") for note in result.notes)
+    assert 0 < result.verdict.error < 0.03
+
+
+def test_each_signature_is_calibrated():
+    first, second = (build_model({name: f32(1, 8)}, lambda b, x: dense(b, x, 4)) for name in "xy")
+    first.graphs.append(second.graph)
+    first.signatures = [Signature(name, at, {name: name}, {"out": "output_0"}) for at, name in enumerate("xy")]
+    data = samples(first) | samples(second, low=-50, high=50)
+    result = quantized(first, "tflite", data=data)
+    narrow, wide = (type.quant.scale[0] for type in types_of(result, "tfl.FULLY_CONNECTED", 0))
+    assert 20 < wide / narrow < 30
+    assert len(result.verdict.loss.outputs) == 2

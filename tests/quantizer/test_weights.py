@@ -1,9 +1,11 @@
 """`--quantize weights` and `float16`."""
 
+import numpy as np
 import pytest
-from quantizer.networks import classifier, error_of, types_of
+from quantizer.networks import classifier, dense, error_of, types_of
 
 import surgery
+from surgery.testing import build_model, f32, weights
 
 
 @pytest.mark.parametrize(
@@ -32,3 +34,13 @@ def test_packed_weights_are_a_valid_input(mode):
 def test_a_microcontroller_is_told_to_use_int8(target):
     with pytest.raises(surgery.Refusal, match="--quantize int8"):
         surgery.fix(classifier(), target=target, quantize="weights")
+
+
+def test_weights_that_float16_cannot_hold_stay_as_they_are_and_are_named():
+    def body(b, x):
+        return b.op("tfl.MUL", dense(b, x, 64), np.full(64, 1e6, np.float32) + weights(64)[:, None])
+
+    model = build_model([f32(1, 16)], body)
+    result = surgery.fix(model, quantize="float16")
+    assert any("weights of MUL" in note.text for note in result.notes)
+    assert error_of(result, model) < 0.001
