@@ -25,6 +25,7 @@ from .blockers import display_op, unrepaired_blockers
 from .budgets import assess
 from .compiling import compiler_blockers
 from .memory import Memory
+from .older_releases import release_needed
 from .plan import untargeted
 from .share import Share, share_of
 
@@ -106,7 +107,8 @@ def _find(plan: Context, file: Path | None, workers: Workers) -> Findings:
         tried_in, blocker, warning = second_opinion(standing.model, file, job, workers)
         blockers = [blocker] if blocker else []
     notes = [note for note in job.notes if blockers or note.kind == "assumed" or Reason(note.text).flag]
-    notes += [Note("warning", warning)] if warning else []
+    release = None if blockers else release_needed(standing.model, target)
+    notes += [Note("warning", text) for text in (warning, release) if text]
     fit = assess(plan, None if unsized or stopped or failures else job, needs_repair=bool(blockers))
     is_divided = Quirk.SHADERS in target.quirks and model.format == target.format
     share = share_of(standing.model.graph, {failure.node for failure in refused}) if is_divided else None
