@@ -160,6 +160,7 @@ _BUILT_IN = (
         format="onnx",
         adapter="surgery.runtimes.adapters.opencv:OnnxAdapter",
         package="cv2",
+        quirks=[Quirk.NEEDS_INPUTS_READ],
         release="4",
     ),
     Runtime(

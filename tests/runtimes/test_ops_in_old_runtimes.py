@@ -8,8 +8,10 @@ from decompose.samples import SAMPLES
 from support import assert_close, evaluate, require, run_in
 from support.builtin_samples import forms, sample
 
+import surgery
 from surgery.runtimes import RuntimeFailure
 from surgery.targets import load_target
+from surgery.testing import f32, one_op, weights
 
 BUILTIN_TARGETS = ["tflite-2.7", "tflite-2.11", "armnn-parser", "tflite-micro-2023"]
 TARGETS = [*BUILTIN_TARGETS, "opencv", "onnxruntime-1.10"]  # test_every_op.py has tf-mobile
@@ -63,3 +65,11 @@ def test_each_builtin_that_is_accepted_runs_and_is_right(name):
     kinds = [("float32", 4), ("float32", 6), ("qint8", 4), ("int32", 4), ("bool", 2)]
     cases = [(form, type_name, rank) for type_name, rank in kinds for form in forms(rank)]
     assert_no_faults([(case, case) for case in cases], check, at_least=30)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_exclusive_sum_of_one_element_is_zero_in_old_onnx_runtime(reverse):
+    require("onnxruntime-1.10")
+    model = one_op("tf.Cumsum", f32(None, 1), -1, exclusive=True, reverse=reverse)
+    repaired = surgery.fix(model, target="onnxruntime-1.10", verify="off").to_bytes()
+    assert_close(run_in("onnxruntime-1.10", repaired, [weights(3, 1)]), [np.zeros((3, 1), np.float32)])
