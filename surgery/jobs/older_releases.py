@@ -36,24 +36,35 @@ def older_releases(target: Target) -> list[Target]:
 def preferring_older(first: Context, repair: Callable[[Context], tuple[Context, Extra]]) -> tuple[Context, Extra]:
     """What `repair` gives, for the oldest release that costs nothing. A model that needs no repair gets none."""
     releases = older_releases(first.target) if first.cleanup else []
-    original = first.model.copy() if releases and _is_free_to_choose(first) else None
+    if not releases:
+        return repair(first)
+    original = first.model.copy() if _is_free_to_choose(first) else None
     job, extra = repair(first)
-    for release, refused in _refusals(job.model, releases[:_LIBRARIES_TRIED]) if original else ():
-        # Arithmetic in place of a condition is never as good, and the search for it is long.
-        if original is None or any(value.dtype == "bool" for node in refused for value in node.inputs[:1]):
-            continue
-        nodes = sum(graph.node_count for graph in job.model.all_graphs())
-        limits = replace(job.limits, unrolled_nodes=min(job.limits.unrolled_nodes, nodes))
-        try:
-            other, other_extra = repair(first.afresh(original.copy(), target=release, limits=limits))
-        except (Refusal, LimitError):
-            continue
-        if _is_as_good(other, job):
-            job, extra = replace(other, target=job.target, limits=job.limits, notes=job.notes), other_extra
-            break
-    if releases and (needed := release_needed(job.model, job.target)):
+    if original is not None:
+        job, extra = next(_as_good(job, original, releases[:_LIBRARIES_TRIED], repair), (job, extra))
+    if needed := release_needed(job.model, job.target):
         job.warn(needed)
     return job, extra
+
+
+def _as_good(
+    job: Context, original: Model, releases: Sequence[Target], repair: Callable[[Context], tuple[Context, Extra]]
+) -> Iterator[tuple[Context, Extra]]:
+    """For each release that refuses the job's result, its own repair of `original`, if that costs nothing more."""
+    nodes = sum(graph.node_count for graph in job.model.all_graphs())
+    limits = replace(job.limits, unrolled_nodes=min(job.limits.unrolled_nodes, nodes))
+    for release, refused in _refusals(job.model, releases):
+        # Arithmetic in place of a condition is never as good, and the search for it is long.
+        if any(value.dtype == "bool" for node in refused for value in node.inputs[:1]):
+            continue
+        try:
+            other, extra = repair(job.afresh(original.copy(), target=release, limits=limits))
+        except (Refusal, LimitError):
+            continue
+        notes = [note._replace(text=note.text.replace(release.name, job.target.name)) for note in other.notes]
+        if set(notes) <= set(job.notes) and other.added_state <= job.added_state and _is_as_small(other, job):
+            kept = [note for note in job.notes if note in notes]
+            yield replace(other, target=job.target, limits=job.limits, notes=kept), extra
 
 
 def release_needed(model: Model, target: Target) -> Reason | None:
@@ -82,11 +93,7 @@ def _is_free_to_choose(first: Context) -> bool:
     return all(goal is None for goal in goals) and bool(pipeline.refused_nodes(first))
 
 
-def _is_as_good(other: Context, job: Context) -> bool:
-    """It assumes and rounds no more, keeps no more state, and takes about as much room."""
-    said = {note.text for note in job.notes}
-    if any(note.text.replace(other.target.name, job.target.name) not in said for note in other.notes):
-        return False
+def _is_as_small(other: Context, job: Context) -> bool:
     new, old = as_written(other), as_written(job)
     sizes = [(new.size, old.size), *([(new.arena.size, old.arena.size)] if new.arena and old.arena else [])]
-    return other.added_state <= job.added_state and all(a - b <= max(_SLACK * b, _SLACK_BYTES) for a, b in sizes)
+    return all(after - before <= max(_SLACK * before, _SLACK_BYTES) for after, before in sizes)
