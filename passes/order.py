@@ -29,6 +29,7 @@ class Structure(IntEnum):
     OLD_FORMS = 40  # Inv, and TFLite's variables
     HUB_NAMES = 50
     TENSOR_ARRAYS = 60
+    TABLES = 70
     SHAPE_CHECK = 90
 
 
@@ -51,6 +52,7 @@ class Loops(IntEnum):
 
 
 class Fuse(IntEnum):
+    COMPLEX_NUMBERS = -30
     LEFT_TRANSPOSES = -20
     BATCH_NORM_TO_ARITHMETIC = -1
     BATCH_NORM = 0

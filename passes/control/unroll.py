@@ -45,9 +45,21 @@ def unroll_early(node: Node, b: RuleBuilder) -> list[Value] | None:
     if b.target.has("while") and "unroll" not in b.context.requested:
         steps, is_exact = most_steps(node)
         is_short = is_exact and (steps <= 1 or steps * node.graphs[1].node_count <= _SMALL_NODES)
-        if not (is_short and b.context.cleanup):
+        if not (is_short and b.context.cleanup) and not _collects_unequal_items(node, b):
             return None
     return _unrolled(node, b, b.context)
+
+
+def _collects_unequal_items(loop: Node, b: RuleBuilder) -> bool:
+    """Such a list fits no one tensor. Once the loop is unrolled, its items are tensors of their own."""
+    for value in (value for value in loop.outputs if value.dtype == "list"):
+        item = value.type.element
+        is_joined = any(
+            user.op.startswith("tf.TensorListConcat") and b.target.objection(user) for user, _ in value.uses
+        )
+        if is_joined and not (item and item.shape and item.shape[0]):
+            return True
+    return False
 
 
 @rule("unroll", "while", quantized=True, priority=Tier.UNROLLING)

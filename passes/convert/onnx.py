@@ -40,4 +40,14 @@ def raise_onnx(node: Node, b: RuleBuilder) -> list[Value] | None:
     is_unrolled = bool(node.graphs) and ("unroll" in b.context.requested or not b.target.has(node.op))
     if isinstance(b.target, onnx.OnnxTarget) and not is_unrolled:
         return None
-    return expand(node, b) if node.spec and node.spec.definition else None
+    return expand(node, b) if node.spec and node.spec.definition else inline_standard_body(node, b)
+
+
+def inline_standard_body(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """ONNX defines many of its newer ops by older ones."""
+    is_typed = all(value.rank is not None or value.is_absent for value in node.inputs)
+    body = onnx.standard_body(node, b.context.limits) if is_typed and not node.graphs else None
+    if body is None:
+        return None
+    infer_graph(body, [value.type for value in node.inputs])
+    return b.inline(body, node.inputs)

@@ -190,3 +190,19 @@ def reverse_sequence_to_gather(node: Node, b: RuleBuilder) -> Value:
     sources = step + remaining.clip(0, 1) * (remaining - step - 1)
     reversed_ = b.op("tf.GatherV2", sequences, sources.value, 1, batch_dims=1)
     return b.transpose(reversed_, np.argsort(order).tolist())
+
+
+@rule("scatter-then-combine", "tf.TensorScatterAdd", "tf.TensorScatterSub")
+def scatter_into_zeros(node: Node, b: RuleBuilder) -> Value:
+    """Scatter the updates on their own, and then combine them with the tensor."""
+    x, indices, updates = node.inputs
+    sums = b.op("tf.ScatterNd", b.cast(indices, "int32"), updates, b.op("tf.Shape", x))
+    return b.op(f"tf.{node.op.removeprefix('tf.TensorScatter')}", x, sums)
+
+
+@rule("scatter-then-combine", "tf.TensorScatterMax", "tf.TensorScatterMin")
+def scatter_by_segments(node: Node, b: RuleBuilder) -> Value:
+    (x, indices, updates), kind = node.inputs, node.op.removeprefix("tf.TensorScatter")
+    old, new = _as_matrix(b, x, size_of(indices, -1)), _as_matrix(b, updates, indices.static_rank() - 1)
+    extremes = b.op(f"tf.UnsortedSegment{kind}", new, _flat_positions(b, indices, x), run_time_size(b, old, 0))
+    return reshape(b, b.op(f"tf.{kind}imum", old, extremes), shape_of(x))

@@ -86,6 +86,8 @@ def _print_findings(args: argparse.Namespace, findings: Findings) -> None:
     for blocker in findings.blockers:
         by_op.setdefault(blocker.op, []).append(blocker)
     say(f"{args.model} has ", styled(plural(len(by_op), "blocker"), "red"), f" for {findings.target}.")
+    if findings.share:
+        say(f"As it stands, the GPU would rightly run {findings.share}.")
     for op, blockers in by_op.items():
         count = sum(len(blocker.nodes) for blocker in blockers)
         say()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 
 from ..errors import Blocker, Reason, Refusal
@@ -41,11 +42,28 @@ def unrepaired_blockers(context: Context, failures: Sequence[Failure]) -> list[B
         shown = [Reason(reason) for reason in (objection, *reasons[:_REASONS_SHOWN])]
         reason = Reason(became + "; ".join(shown), next((reason.flag for reason in shown if reason.flag), ""))
         nodes = tuple(dict.fromkeys(failure.node.source[1] or failure.node.name for failure in group))
-        advice = None if reason.flag else cuts.advice(first.node)
+        advice = _port_type(context, first.node) or (
+            None if reason.flag and not first.node.graphs else cuts.advice(first.node)
+        )
         blockers.append(
             Blocker(display_op(source_op), nodes, reason, None, advice, context.target.runtime_error(first.node))
         )
     return blockers
+
+
+def _port_type(context: Context, node: Node) -> str | None:
+    """For a node at an int64 input or output, if the target cannot even cast that type."""
+    graph = node.graph
+    if graph is None or graph not in context.model.graphs:
+        return None
+    ports = [(value, value.label) for value in node.inputs if value.node.op == INPUT]
+    ports += [(value, name) for value, name in zip(graph.outputs, graph.output_names) if value.node is node]
+    wide = {name: value for value, name in ports if value.dtype == "int64"}
+    casts = (Node("tfl.CAST", [value], [value.type._replace(dtype="int32")]) for value in wide.values())
+    if context.target.dialect != "tfl" or not any(map(context.target.objection, casts)):
+        return None
+    flags = " ".join(f"--port-type {shlex.quote(name + '=int32')}" for name in wide)
+    return f"{flags} makes it int32, which your own code then has to expect"
 
 
 def _letters(op: str) -> str:
@@ -75,7 +93,7 @@ class _Cuts:
             return None
         downstream = sum(other in self._tainted for other in graph.nodes if other.op != CONST)
         upstream = sum(other not in self._tainted for other in graph.nodes if other.op not in (CONST, INPUT, NONE))
-        before, after = self._outputs_before(graph), [value for value in node.outputs if value.uses]
+        before, after = self._outputs_before(graph), self._inputs_after(node)
         if before and (upstream >= downstream - 1 or not after or any(value.is_output for value in node.outputs)):
             return f"--outputs {','.join(before)} cuts the model before it; do that step in your own code"
         is_tensor = all(value.dtype not in ("list", "variant", "resource") for value in node.outputs)
@@ -83,6 +101,16 @@ class _Cuts:
             names = ",".join(value.label for value in after)
             return f"--inputs {names} cuts the model after it; do that step in your own code"
         return None
+
+    def _inputs_after(self, node: Node) -> list[Value]:
+        """The first tensors after a node that the user's file has. Repairs may have put others between."""
+        found, pending = [], [value for value in node.outputs if value.uses]
+        for value in pending:
+            if _is_in_file(value) or value.is_output or len(pending) > _LONGEST_CUT**2:
+                found.append(value)
+            else:
+                pending += [result for user, _ in value.uses for result in user.outputs if result not in pending]
+        return [] if any(value.is_output and value.node is not node for value in found) else found
 
     def _outputs_before(self, graph: Graph) -> list[str]:
         entering: list[Value] = [

@@ -2,10 +2,13 @@
 
 from . import (  # noqa: F401
     activations,
+    audio,
     cells,
     convolution,
+    detection,
     einsum,
     elementwise,
+    fake_quant,
     images,
     indexing,
     joining,

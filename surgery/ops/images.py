@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Array, Node, Shape, Type
-from .declare import primitive
+from ..ir import Array, Builder, Node, Shape, Type, Value
+from .declare import composite, primitive
 from .indexing import check_indices
+from .interpolation import Tap, extent, linear_taps, sampled, within
 from .sizes import flat, given_shape, known_int, moved_type, shape_of_rank
 
 _RESIZE_DEFAULTS = {"align_corners": False, "half_pixel_centers": False}
@@ -87,10 +88,6 @@ def _crop_axis(node: Node, image: Array, axis: int, start: Any, stop: Any, count
     return _interpolate(image, axis, *_neighbours(samples, image.shape[axis])), (positions >= 0) & (positions <= last)
 
 
-@primitive(
-    "tf.CropAndResize", "image boxes box_ind:index crop_size:index", _infer_crops,
-    {"method": "bilinear", "extrapolation_value": 0.0},
-)  # fmt: skip
 def _crop_and_resize(node: Node, x: Array, boxes: Array, owners: Array, size: Array) -> Array:
     check_indices(owners, len(x))
     height, width = flat(size)
@@ -100,6 +97,31 @@ def _crop_and_resize(node: Node, x: Array, boxes: Array, owners: Array, size: Ar
         samples, in_columns = _crop_axis(node, rows, 1, left, right, width)
         crop[...] = np.where((in_rows[:, None] & in_columns)[..., None], samples, node["extrapolation_value"])
     return crops
+
+
+@composite(
+    "tf.CropAndResize", "image boxes box_ind:index crop_size:index", {"method": "bilinear", "extrapolation_value": 0.0},
+    infer=_infer_crops, kernel=_crop_and_resize,
+)  # fmt: skip
+def _crops_by_gathering(node: Node, b: Builder) -> Value:
+    x, boxes, owners, size = node.inputs
+    corners, axes, is_inside = b.emit("tf.Split", 1, boxes, num_split=4), [], []
+    for axis, count in enumerate(flat(size.constant())):
+        last, (start, stop) = b.op("tf.Sub", extent(b, x, axis + 1), 1), corners[axis::2]
+        if count > 1:
+            step = b.op("tf.RealDiv", b.op("tf.Mul", b.op("tf.Sub", stop, start), last), count - 1)
+            at = b.op("tf.Add", b.op("tf.Mul", start, last), b.op("tf.Mul", step, b.arange(count, "float32")))
+        else:
+            at = b.op("tf.Mul", b.op("tf.Mul", b.op("tf.Add", start, stop), 0.5), last)
+        at = b.op("tf.ExpandDims", at, 2 - axis)
+        is_nearest = node["method"] == "nearest"
+        axes.append(
+            [Tap(b.op("tf.Floor", b.op("tf.Add", at, 0.5)), b.const(1.0))] if is_nearest else linear_taps(b, at)
+        )
+        is_inside.append(within(b, at, 0, last))
+    crops = sampled(b, b.cast(x, "float32"), b.op("tf.ExpandDims", b.op("tf.ExpandDims", owners, 1), 1), axes)
+    is_kept = b.op("tf.Greater", b.op("tf.ExpandDims", b.op("tf.Mul", *is_inside), -1), 0)
+    return b.op("tf.SelectV2", is_kept, crops, node["extrapolation_value"])
 
 
 def _overlaps(box: Array, boxes: Array) -> Array:

@@ -1,61 +1,68 @@
-"""Real Fourier transforms, complex parts, and simulated quantization."""
+"""Fourier transforms and complex numbers."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from ..ir import Array, Builder, Node, Type, Value
-from .declare import composite, primitive
-from .sizes import first_operand_type, flat, given_shape
+from ..ir import Array, Node, Type
+from .declare import primitive
+from .sizes import broadcast_shapes, first_operand_type, flat, given_shape
 
 
-def _describe_transform(name: str, axes: int) -> None:
-    def infer(node: Node) -> Type:
-        x, (*others, last) = node.inputs[0], given_shape(node.inputs[1]) or (None,) * axes
-        bins = None if last is None else last and last // 2 + 1
-        return Type(node["Tcomplex"], None if x.shape is None else (*x.shape[:-axes], *others, bins))
-
-    @primitive(name, "input fft_length:index", infer, {"Tcomplex": "complex64"})
-    def kernel(node: Node, x: Array, lengths: Array) -> Array:
-        return np.fft.rfftn(x, flat(lengths), range(-axes, 0)).astype(node["Tcomplex"])
+def _real_type(x_dtype: str) -> str:
+    return "float64" if x_dtype in ("complex128", "float64") else "float32"
 
 
-_describe_transform("tf.RFFT", 1)
-_describe_transform("tf.RFFT2D", 2)
+def _complex_type(x_dtype: str) -> str:
+    return "complex128" if x_dtype in ("complex128", "float64") else "complex64"
+
+
+def _describe_transforms(suffix: str, count: int) -> None:
+    """The four transforms of the last `count` axes. A real one crops or pads its input to `fft_length`."""
+    axes = range(-count, 0)
+
+    def infer_real(node: Node) -> Type:
+        x, (*others, last) = node.inputs[0], given_shape(node.inputs[1]) or (None,) * count
+        is_inverse = x.dtype.startswith("complex")
+        last = last // 2 + 1 if last and not is_inverse else last
+        dtype = _real_type(x.dtype) if is_inverse else _complex_type(x.dtype)
+        return Type(dtype, None if x.shape is None else (*x.shape[:-count], *others, last))
+
+    @primitive(f"tf.RFFT{suffix}", "input fft_length:index", infer_real, {"Tcomplex": "complex64"})
+    def of_reals(node: Node, x: Array, lengths: Array) -> Array:
+        return np.fft.rfftn(x.astype(np.float64), flat(lengths), axes).astype(_complex_type(x.dtype.name))
+
+    @primitive(f"tf.IRFFT{suffix}", "input fft_length:index", infer_real)
+    def to_reals(node: Node, x: Array, lengths: Array) -> Array:
+        return np.fft.irfftn(x.astype(np.complex128), flat(lengths), axes).astype(x.real.dtype)
+
+    primitive(f"tf.FFT{suffix}", "input", first_operand_type)(lambda node, x: np.fft.fftn(x, axes=axes).astype(x.dtype))
+    primitive(f"tf.IFFT{suffix}", "input", first_operand_type)(
+        lambda node, x: np.fft.ifftn(x, axes=axes).astype(x.dtype)
+    )
+
+
+_describe_transforms("", 1)
+_describe_transforms("2D", 2)
 
 
 def _infer_part(node: Node) -> Type:
     (x,) = node.inputs
-    return Type("float64" if x.dtype == "complex128" else "float32", x.shape)
+    return Type(_real_type(x.dtype), x.shape)
 
 
 primitive("tf.ComplexAbs", "x", _infer_part, elementwise=True)(lambda node, x: np.abs(x))
 primitive("tf.Real", "input", _infer_part, elementwise=True)(lambda node, x: x.real)
 primitive("tf.Imag", "input", _infer_part, elementwise=True)(lambda node, x: x.imag)
-
-_FAKE_QUANT_DEFAULTS = {"num_bits": 8, "narrow_range": False}
-
-
-_FIXED_RANGE = {**_FAKE_QUANT_DEFAULTS, "min": -6.0, "max": 6.0}
+primitive("tf.Angle", "input", _infer_part, elementwise=True)(lambda node, x: np.angle(x))
+primitive("tf.Conj", "input", first_operand_type, elementwise=True)(lambda node, x: np.conj(x))
 
 
-@composite("tf.FakeQuantWithMinMaxVars", "inputs min max", _FAKE_QUANT_DEFAULTS, infer=first_operand_type)
-@composite("tf.FakeQuantWithMinMaxVarsPerChannel", "inputs min max", _FAKE_QUANT_DEFAULTS, infer=first_operand_type)
-@composite("tf.FakeQuantWithMinMaxArgs", "inputs", _FIXED_RANGE, infer=first_operand_type, elementwise=True)
-def _fake_quant(node: Node, b: Builder) -> Value:
-    """The range is first moved so that zero is one of its steps. An empty range gives zeros."""
+def _infer_complex(node: Node) -> Type:
+    real, imag = node.inputs
+    return Type(_complex_type(real.dtype), broadcast_shapes(real.shape, imag.shape))
 
-    def clipped(x: Value, low: Value | int, high: Value | int) -> Value:
-        return b.op("tf.Minimum", b.op("tf.Maximum", x, low), high)
 
-    def rounded(x: Value) -> Value:
-        return b.op("tf.Floor", b.op("tf.Add", x, 0.5))
-
-    x, *bounds = node.inputs
-    least, most = bounds or (b.const(node["min"], x.dtype), b.const(node["max"], x.dtype))
-    first, last = int(node["narrow_range"]), 2 ** node["num_bits"] - 1
-    step = b.op("tf.RealDiv", b.op("tf.Sub", most, least), last - first)
-    zero = rounded(clipped(b.op("tf.Sub", first, b.op("tf.DivNoNan", least, step)), first, last))
-    low, high = (b.op("tf.Mul", b.op("tf.Sub", end, zero), step) for end in (first, last))
-    steps = b.op("tf.Mul", b.op("tf.Sub", clipped(x, low, high), low), b.op("tf.DivNoNan", 1, step))
-    return b.op("tf.Add", b.op("tf.Mul", rounded(steps), step), low)
+@primitive("tf.Complex", "real imag", _infer_complex, elementwise=True)
+def _complex(node: Node, real: Array, imag: Array) -> Array:
+    return np.asarray(real + 1j * imag, _complex_type(real.dtype.name))

@@ -147,8 +147,9 @@ class Real(Runner):
             if isinstance(results, RuntimeFailure):
                 outcomes.append(results)
             else:
-                picks = [self.side.entries[run.entry].picks for run in trial.runs]
-                outcomes.append([[arrays[place] for place in places] for arrays, places in zip(results, picks)])
+                entries = [self.side.entries[run.entry] for run in trial.runs]
+                cleared = [_without_leftovers(entry.graph, arrays) for entry, arrays in zip(entries, results)]
+                outcomes.append([[arrays[place] for place in entry.picks] for entry, arrays in zip(entries, cleared)])
         return outcomes
 
     def _submit(self, trials: Sequence[Trial]) -> None:
@@ -160,6 +161,17 @@ class Real(Runner):
             keys = [[names[-1] for names in side] for side in (entry.input_names, entry.output_names)]
             return Call(feeds, keys[0], keys[1], entry.signature.key, self.side.clears)
         return call_for(entry.graph, feeds, self.runtime)._replace(clear=self.side.clears)
+
+
+def _without_leftovers(graph: Graph, results: Sequence[Array]) -> Sequence[Array]:
+    """TFLite's detection op leaves whatever was in memory behind its last detection. That is taken as zeros."""
+    cleared = list(results)
+    for place, value in enumerate(graph.outputs):
+        *lists, count = value.node.outputs
+        if value.node.op == "custom.TFLite_Detection_PostProcess" and value in lists and count in graph.outputs:
+            cleared[place] = cleared[place].copy()
+            cleared[place][:, int(results[graph.outputs.index(count)].item()) :] = 0
+    return cleared
 
 
 def call_for(graph: Graph, feeds: Sequence[Array | int], runtime: Runtime) -> Call:

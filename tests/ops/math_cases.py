@@ -90,7 +90,18 @@ def signals():
     for length in (8, 5, 16):
         yield case("RFFT", floats(2, 16), [length])
     yield case("RFFT2D", floats(2, 4, 8), [4, 8])
-    yield from (case(op, (floats(4) + 1j * floats(4)).astype("complex64")) for op in ("ComplexAbs", "Real", "Imag"))
+    z = (floats(2, 4, 5) + 1j * floats(2, 4, 5)).astype("complex64")
+    yield from (case(op, z) for op in ("ComplexAbs", "Real", "Imag", "Angle", "Conj", "FFT", "IFFT", "FFT2D", "IFFT2D"))
+    yield from (case("IRFFT", z, [length]) for length in (8, 9, 6))
+    yield case("IRFFT2D", z, [4, 8])
+    yield case("Complex", floats(2, 3), floats(3))
+    for samples, width, stride in ((50, 12, 4), (50, 7, 3), (16, 16, 8)):
+        yield case(
+            "AudioSpectrogram", floats(samples, 2), window_size=width, stride=stride, magnitude_squared=width < 9
+        )
+    yield case("Mfcc", floats(1, 3, 257, low=0.1), 16000)
+    limits = {"lower_frequency_limit": 300.0, "upper_frequency_limit": 3000.0}
+    yield case("Mfcc", floats(2, 3, 65, low=0.1), 8000, filterbank_channel_count=12, dct_coefficient_count=5, **limits)
     x = floats(8, 3) * 4
     yield case("FakeQuantWithMinMaxArgs", x)
     yield case("FakeQuantWithMinMaxArgs", x, min=0.3, max=5.0, num_bits=4, narrow_range=True)

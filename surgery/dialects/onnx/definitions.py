@@ -8,6 +8,7 @@ from ...ir import Array, Node, OpSpec, Type
 from ...ir.opspec import register
 from . import (  # noqa: F401
     activations,
+    attention,
     convolution,
     elementwise,
     indexing,
@@ -18,7 +19,11 @@ from . import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sampling,
+    scans,
+    selection,
     shapes,
+    signals,
     traits,
 )  # fmt: skip
 from .declare import DEFINED

@@ -8,8 +8,8 @@ from functools import reduce
 from onnx import TensorProto
 
 from ...errors import Decline
-from ...ir import FLOATS, Builder, Node, Value
-from .building import as_scalar, given, optional, scaled
+from ...ir import FLOATS, Builder, Node, Value, numpy_dtype
+from .building import as_scalar, clamped, given, optional, scaled
 from .declare import define
 from .names import OPSET
 from .protos import COMPUTABLE, dtype_of
@@ -50,6 +50,23 @@ def _rename(op_type: str, operands: str, op: str) -> None:
 for _operands, _table in (("x", _UNARY), ("x y", _BINARY), ("*x", _VARIADIC)):
     for _op_type, _op in _table.items():
         _rename(_op_type, _operands, _op)
+
+
+@define("BitShift", "x y")
+def _bit_shift(node: Node, b: Builder) -> Value:
+    """Unlike the hub's, a shift by the whole width or more, or by less than nothing, moves every bit out."""
+    (x, y), is_left = node.inputs, node["direction"] == "LEFT"
+    width = 8 * numpy_dtype(x.dtype).itemsize
+    shifted = b.op("tf.LeftShift" if is_left else "tf.RightShift", x, clamped(b, y, 0, width - 1))
+    left_over = b.const(0, x.dtype) if is_left or x.dtype[0] == "u" else b.op("tf.RightShift", x, width - 1)
+    is_within = b.op("tf.Equal", b.cast(y, "int64"), b.cast(clamped(b, y, 0, width - 1), "int64"))
+    return b.op("tf.SelectV2", is_within, shifted, left_over)
+
+
+@define("BitCast", "x")
+def _bit_cast(node: Node, b: Builder) -> Value:
+    (x,), dtype = node.inputs, dtype_of(node["to"])
+    return b.cast(x, dtype) if x.dtype == "bool" else b.op("tf.Bitcast", x, type=dtype)
 
 
 @define("Mean", "*x")

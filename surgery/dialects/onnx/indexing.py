@@ -18,9 +18,12 @@ from .building import (
     given,
     joined,
     optional,
+    product,
+    reshaped,
     size_of,
     sizes_of,
     sliced,
+    zeros,
 )  # fmt: skip
 from .declare import define
 
@@ -96,24 +99,41 @@ def _gather(node: Node, b: Builder) -> Value:
     return b.op("tf.GatherV2", x, _from_front(b, indices, size_of(b, x, axis)), axis)
 
 
-def _coordinates(b: Builder, x: Value, indices: Value) -> Value:
+def _coordinates(b: Builder, x: Value, indices: Value, first: int = 0) -> Value:
     depth = size_of(b, indices, -1).constant().item()
-    return _from_front(b, indices, b.vector(sizes_of(b, x)[:depth]))
+    return _from_front(b, indices, b.vector(sizes_of(b, x)[first:][:depth]))
 
 
 @define("GatherND", "x indices:index", batch_dims=0)
 def _gather_nd(node: Node, b: Builder) -> Value:
-    if node["batch_dims"]:
-        raise Decline("it can be converted only without batch_dims")
-    return b.op("tf.GatherNd", node.inputs[0], _coordinates(b, *node.inputs))
+    (x, indices), shared = node.inputs, node["batch_dims"]
+    coordinates = _coordinates(b, x, indices, shared)
+    if shared:  # the position in the batch becomes a first coordinate
+        sizes, count = sizes_of(b, indices), product(b, sizes_of(b, x)[:shared])
+        owners = reshaped(b, b.op("tf.Range", 0, count, 1), [*sizes[:shared], *[1] * (len(sizes) - shared)])
+        owners = b.op("tf.Add", owners, zeros(b, [*sizes[:-1], 1], "int32"))
+        x, coordinates = reshaped(b, x, [count, *sizes_of(b, x)[shared:]]), joined(b, [owners, coordinates], -1)
+    return b.op("tf.GatherNd", x, coordinates)
+
+
+def _scattered(node: Node, b: Builder, coordinates: Value) -> Value:
+    x, _, updates = node.inputs
+    if node["reduction"] == "mul":
+        rows, depth = sizes_of(b, x), size_of(b, coordinates, -1).constant().item()
+        strides = b.vector([product(b, rows[axis + 1 : depth]) for axis in range(depth)])
+        flat = b.op("tf.Reshape", b.op("tf.Sum", b.op("tf.Mul", coordinates, strides), [-1]), [-1])
+        factors = reshaped(b, updates, [-1, product(b, rows[depth:])])
+        return b.op(
+            "tf.Mul", x, reshaped(b, b.op("tf.UnsortedSegmentProd", factors, flat, product(b, rows[:depth])), rows)
+        )
+    if node["reduction"] not in _SCATTERS:
+        raise Decline(f"the reduction {node['reduction']} cannot be converted")
+    return b.op(f"tf.TensorScatter{_SCATTERS[node['reduction']]}", x, coordinates, updates)
 
 
 @define("ScatterND", "x indices:index updates", reduction="none")
 def _scatter_nd(node: Node, b: Builder) -> Value:
-    x, indices, updates = node.inputs
-    if node["reduction"] not in _SCATTERS:
-        raise Decline(f"the reduction {node['reduction']} cannot be converted")
-    return b.op(f"tf.TensorScatter{_SCATTERS[node['reduction']]}", x, _coordinates(b, x, indices), updates)
+    return _scattered(node, b, _coordinates(b, node.inputs[0], node.inputs[1]))
 
 
 @define("ReverseSequence", "x lengths:index", batch_axis=1, time_axis=0)
@@ -122,14 +142,41 @@ def _reverse_sequence(node: Node, b: Builder) -> Value:
     return b.op("tf.ReverseSequence", x, as_index(b, lengths), seq_dim=node["time_axis"], batch_dim=node["batch_axis"])
 
 
+def _element_coordinates(node: Node, b: Builder) -> Value:
+    """The coordinates of each index itself, with the index in place of that on the node's axis."""
+    x, indices = node.inputs[:2]
+    rank, nothing = x.static_rank(), zeros(b, sizes_of(b, indices), "int32")
+    axis, coordinates = normalize_axis(node["axis"], rank), []
+    for at, size in enumerate(sizes_of(b, indices)):
+        steps = b.op("tf.Reshape", b.op("tf.Range", 0, size, 1), [-1, *[1] * (rank - 1 - at)])
+        coordinates.append(_from_front(b, indices, size_of(b, x, at)) if at == axis else b.op("tf.Add", nothing, steps))
+    return b.op("tf.Pack", *coordinates, axis=rank)
+
+
 @define("GatherElements", "x indices:index", axis=0)
 def _gather_elements(node: Node, b: Builder) -> Value:
-    x, indices = node.inputs
-    axis, shape = normalize_axis(node["axis"], x.static_rank()), indices.static_shape()
-    b.reserve([*shape, len(shape)], "int32")
-    coordinates = [b.const(grid, "int32") for grid in np.indices(shape, np.int32)]
-    coordinates[axis] = _from_front(b, indices, size_of(b, x, axis))
-    return b.op("tf.GatherNd", x, b.op("tf.Pack", *coordinates, axis=len(shape)))
+    return b.op("tf.GatherNd", node.inputs[0], _element_coordinates(node, b))
+
+
+@define("Scatter", "x indices:index updates", axis=0, reduction="none")
+@define("ScatterElements", "x indices:index updates", axis=0, reduction="none")
+def _scatter_elements(node: Node, b: Builder) -> Value:
+    return _scattered(node, b, _element_coordinates(node, b))
+
+
+@define("TensorScatter", "cache update starts:index", axis=-2, mode="linear")
+def _update_cache(node: Node, b: Builder) -> Value:
+    """Each entry of the batch gets its update at a place of its own along `axis`."""
+    (cache, update), starts = node.inputs[:2], node.operand("starts")
+    axis, rank = normalize_axis(node["axis"], cache.static_rank()), cache.static_rank()
+    length, fresh = size_of(b, cache, axis), size_of(b, update, axis)
+    first = b.op("tf.ExpandDims", as_index(b, starts), 1) if starts else zeros(b, [size_of(b, cache, 0), 1], "int32")
+    offsets = b.op("tf.Sub", b.op("tf.Range", 0, length, 1), first)
+    offsets = b.op("tf.FloorMod", offsets, length) if node["mode"] == "circular" else offsets
+    is_new = b.op("tf.LogicalAnd", b.op("tf.GreaterEqual", offsets, 0), b.op("tf.Less", offsets, fresh))
+    spread = b.op("tf.GatherV2", update, clamped(b, offsets, 0, b.op("tf.Sub", fresh, 1)), axis, batch_dims=1)
+    shape = [size_of(b, cache, at) if at in (0, axis) else 1 for at in range(rank)]
+    return b.op("tf.SelectV2", reshaped(b, is_new, shape), spread, cache)
 
 
 @define("Trilu", "x k:index", upper=1)

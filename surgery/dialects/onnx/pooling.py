@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -75,6 +75,8 @@ def _average_pool(node: Node, b: Builder) -> Value:
 
     def layer(image: Value) -> Value:
         axes = _rounded_up(node, declared)
+        if node["count_include_pad"] and node["ceil_mode"] and any(axis.dilation > 1 for axis in axes):
+            raise Decline("runtimes disagree on what it counts with dilations, ceil_mode and count_include_pad")
         if node["count_include_pad"] and padding_mode(axes) != "VALID":
             # The declared padding counts as data. What `ceil_mode` adds never does.
             counted = [(old.explicit[0], min(old.explicit[1], new.explicit[1])) for old, new in zip(declared, axes)]
@@ -101,3 +103,23 @@ def _define_global(op_type: str, op: str) -> None:
 
 _define_global("GlobalAveragePool", "tf.Mean")
 _define_global("GlobalMaxPool", "tf.Max")
+
+
+def _norm(node: Node, b: Builder, summed: Callable[[Value], Value]) -> Value:
+    return b.op("tf.Pow", summed(b.op("tf.Pow", b.op("tf.Abs", node.inputs[0]), node["p"])), 1 / node["p"])
+
+
+@define("LpPool", "x", ceil_mode=0, p=2, own_types=True)
+def _lp_pool(node: Node, b: Builder) -> Value:
+    axes = _rounded_up(node, window_axes(node, node.inputs[0], node["kernel_shape"]))
+
+    def layer(image: Value) -> Value:
+        image = b.op("tf.Pad", image, paddings([axis.explicit for axis in axes]))
+        return scaled(b, _pool(b, "Avg", image, axes, "VALID"), math.prod(node["kernel_shape"]))
+
+    return _norm(node, b, lambda x: channels_last(b, x, layer))
+
+
+@define("GlobalLpPool", "x", p=2)
+def _global_lp_pool(node: Node, b: Builder) -> Value:
+    return _norm(node, b, lambda x: b.op("tf.Sum", x, list(range(2, x.static_rank())), keep_dims=True))

@@ -14,7 +14,7 @@ from ...ir.traits import spellings_of
 from ...ops.neural import LEAST_SQUARED_NORM
 from ...ops.sizes import normalize_axes, normalize_axis
 from ...ops.windows import is_channels_first
-from . import lower_layers
+from . import lower_layers, suppression
 from .lower_slices import int32, strided_slice
 from .table import ACTIVATION, BY_HUB, RESULT_COUNTS, Counterpart
 
@@ -200,6 +200,7 @@ def _whole(node: Node, b: Builder) -> Results:
 
 
 _SPECIAL: dict[str, Callable[[Node, Builder], Results]] = {
+    **dict.fromkeys(suppression.HUB_FORMS, suppression.lower),
     **dict.fromkeys(["tf.Round", "tf.Rint", "tf.Floor", "tf.Ceil"], _rounding),
     **dict.fromkeys(["tf.Div", "tf.TruncateDiv"], _division),
     **dict.fromkeys(["tf.Mean", "tf.Sum", "tf.Prod", "tf.Max", "tf.Min", "tf.Any", "tf.All"], _reduction),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from ...limits import Limits
 from .. import wire
 from ..sniffing import Kind, text_head
 from .checkpoints import Checkpoint
+from .lookups import fill_tables
 from .objects import apply_saved_functions
 from .reader import damage_named, read_graph_def
 from .restoring import checkpoint_beside, given_checkpoint, restore, variable_nodes
@@ -52,6 +54,8 @@ def read(
                 model.container += f" with checkpoint {weights.prefix.name}"
                 model.found_checkpoint = "" if checkpoint else weights.prefix.name
     if is_saved_model:
+        saved = cache(lambda: weights or _saved_variables(path, label, limits, is_required=True))
+        fill_tables(model, saved, meta.asset_file_def, path and path.parent)
         apply_signatures(model, meta.signature_def, is_tf2)
         if not model.signatures:
             with damage_named(label):

@@ -20,7 +20,7 @@ from .nodes import VARIABLE_OPS
 _LIKELY_NAME = re.compile(r"ckpt|\.index$|-of-\d{5}$")
 _ASSIGNMENTS = ("tf.Assign", "tf.AssignVariableOp")
 _RESTORES = ("tf.Restore", "tf.RestoreSlice", "tf.RestoreV2")
-_CALLS = ("tf.StatefulPartitionedCall", "tf.PartitionedCall")
+CALLS = ("tf.StatefulPartitionedCall", "tf.PartitionedCall")
 
 
 class Place(NamedTuple):
@@ -98,25 +98,25 @@ def restore(model: Model, checkpoint: Checkpoint, restore_op: str = "") -> dict[
 
 def _restored(nodes: list[Node], functions: Mapping[str, Graph], depth: int = 0) -> Iterator[tuple[Value, Place]]:
     for node in nodes:
-        if node.op in _ASSIGNMENTS and len(node.inputs) == 2 and (place := _place_of(_source(node.inputs[1]))):
-            yield _source(node.inputs[0]), place
-        elif node.op in _CALLS and isinstance(name := node.attrs.get("f"), str) and name in functions and depth < 2:
+        if node.op in _ASSIGNMENTS and len(node.inputs) == 2 and (place := place_of(source_of(node.inputs[1]))):
+            yield source_of(node.inputs[0]), place
+        elif node.op in CALLS and isinstance(name := node.attrs.get("f"), str) and name in functions and depth < 2:
             arguments = dict(zip(functions[name].inputs, node.inputs))
             for value, place in _restored(functions[name].nodes, functions, depth + 1):
                 if value in arguments:
                     yield arguments[value], place
 
 
-def _source(value: Value) -> Value:
+def source_of(value: Value) -> Value:
     while value.node.op == "tf.Identity" and value.node.inputs:
         value = value.node.inputs[0]
     return value
 
 
-def _place_of(value: Value) -> Place | None:
+def place_of(value: Value) -> Place | None:
     if value.node.op not in _RESTORES or len(value.node.inputs) < 2:
         return None
-    columns = [_source(operand).const for operand in value.node.inputs[1:3]]
+    columns = [source_of(operand).const for operand in value.node.inputs[1:3]]
     texts = [column.flat[value.index] for column in columns if column is not None and column.size > value.index]
     if len(texts) < len(columns) or not all(isinstance(text, bytes) for text in texts):
         return None

@@ -48,7 +48,8 @@ _MESSAGES = {
     "Deprecation": "version=1:int32 explanation=2:string",
     "SavedModel": "saved_model_schema_version=1:int64 meta_graphs=2:*MetaGraphDef",
     "MetaGraphDef": """meta_info_def=1:MetaInfo graph_def=2:GraphDef saver_def=3:Saver signature_def=5:*SignatureEntry
-        object_graph_def=7:SavedObjects""",
+        asset_file_def=6:*Asset object_graph_def=7:SavedObjects""",
+    "Asset": "tensor_info=1:TensorInfo filename=2:string",
     "MetaInfo": "stripped_op_list=2:OpList tags=4:*string tensorflow_version=5:string",
     "Saver": "restore_op_name=3:string",
     "SignatureEntry": "key=1:string value=2:SignatureDef",

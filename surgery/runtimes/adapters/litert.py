@@ -5,6 +5,8 @@ import importlib.util
 import os
 from typing import Any
 
+import numpy as np
+
 
 class Adapter:
     @classmethod
@@ -53,7 +55,13 @@ class Adapter:
         for port, array in ports:
             interpreter.set_tensor(port["index"], array)
         interpreter.invoke()
-        return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+        return [self._result(port) for port in interpreter.get_output_details()]
+
+    def _result(self, port: Any) -> Any:
+        """LiteRT cannot hand over a tensor that has no elements, as when a detector finds nothing."""
+        if 0 in port["shape"]:
+            return np.zeros(port["shape"], port["dtype"])
+        return self._interpreter.get_tensor(port["index"])
 
 
 class Former(Adapter):

@@ -12,6 +12,7 @@ from ...ir import UNKNOWN, Array, Effect, Graph, Model, Node, Value, constant_no
 from ...ir.inference import MALFORMED
 from ...limits import Limits
 from . import arrays as evaluator_arrays  # noqa: F401
+from . import lookups  # noqa: F401
 from .kernels import DefinitionCall, KernelCall, check_size
 from .ops import HANDLERS, TAKE_FAILURES, TAKE_REFERENCES, call_by_op_name
 from .plan import Frame, Plan, Step

@@ -111,3 +111,8 @@ def no_broadcast(node: Node) -> bool:
 @check("needs each loop value to keep its size")
 def steady_loop_values(node: Node) -> bool:
     return any(before.type.size != after.type.size for before, after in zip(node.inputs, node.outputs))
+
+
+@check("takes only lengths that are powers of two")
+def power_of_two_lengths(node: Node) -> bool:
+    return any(length and length & (length - 1) for length in node.inputs[1].ints() or ())

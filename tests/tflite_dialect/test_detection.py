@@ -1,0 +1,77 @@
+"""The ends of detectors, on inputs that give detections."""
+
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+from support import assert_close, run_in
+
+import surgery
+from surgery.testing import f32, i32, one_op
+
+RANDOM = np.random.default_rng(0)
+CORNERS = RANDOM.uniform(0, 0.6, (30, 2))
+BOXES = np.hstack([CORNERS, CORNERS + RANDOM.uniform(0.2, 0.6, (30, 2))]).astype(np.float32)
+BOXES[:3, 2] = BOXES[:3, 0]  # of no area, which LiteRT's own op would pick over and over
+SCORES = RANDOM.uniform(0, 1, (30, 3)).astype(np.float32)
+SCORES[:3] += 1
+RUNTIMES = {"tflite": "litert", "tflite-2.7": "tflite-2.7", "onnx": "onnxruntime"}
+every_target = pytest.mark.parametrize("target", RUNTIMES)
+
+
+def assert_converts(model, runtime, target, inputs):
+    result = surgery.fix(model, target=target, verify="off")
+    assert_close(run_in(RUNTIMES[target], result.to_bytes(), inputs), run_in(runtime, model, inputs), 1e-5)
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("version", "settings", "attrs"),
+    [
+        ("", [5], {"iou_threshold": 0.3}),
+        ("V2", [1 << 30, 0.0], {}),
+        ("V3", [8, 0.4, 0.5], {}),
+        ("V3", [8, 0.4, 9.0], {}),
+        ("V4", [40, 0.4, 0.5], {"pad_to_max_output_size": True}),
+        ("V5", [8, 0.4, 0.2, 0.0], {}),
+    ],
+)
+def test_suppression(version, settings, attrs, target):
+    model = one_op(f"tf.NonMaxSuppression{version}", f32(30, 4), f32(30), *settings, **attrs)
+    assert_converts(model, "tensorflow", target, [BOXES, SCORES[:, 0]])
+
+
+def test_soft_suppression():
+    model = one_op("tf.NonMaxSuppressionV5", f32(30, 4), f32(30), 12, 0.4, 0.2, 0.5)
+    assert_converts(model, "tensorflow", "tflite", [BOXES, SCORES[:, 0]])
+
+
+@every_target
+@pytest.mark.parametrize(("each", "attrs"), [(4, {}), (2, {"pad_per_class": True, "clip_boxes": False})])
+def test_suppression_of_several_classes(each, attrs, target):
+    model = one_op("tf.CombinedNonMaxSuppression", f32(2, 15, 1, 4), f32(2, 15, 3), each, 10, 0.4, 0.7, **attrs)
+    assert_converts(model, "tensorflow", target, [BOXES.reshape(2, 15, 1, 4), SCORES.reshape(2, 15, 3)])
+
+
+@every_target
+@pytest.mark.parametrize("method", ["bilinear", "nearest"])
+def test_crops(method, target):
+    model = one_op(
+        "tf.CropAndResize", f32(2, 6, 5, 2), f32(30, 4), i32(30), [3, 4], method=method, extrapolation_value=7.0
+    )
+    image = RANDOM.normal(size=(2, 6, 5, 2)).astype(np.float32)
+    assert_converts(model, "tensorflow", target, [image, BOXES, np.arange(30, dtype=np.int32) % 2])
+
+
+@pytest.mark.parametrize("is_regular", [False, True])
+@pytest.mark.parametrize("least_score", [0.1, 0.98])
+def test_the_detection_op_of_tflite_goes_to_onnx(is_regular, least_score):
+    options = {"max_detections": 12, "max_classes_per_detection": 1, "num_classes": 2, "use_regular_nms": is_regular}
+    options |= {"nms_score_threshold": least_score, "nms_iou_threshold": 0.5, "detections_per_class": 4}
+    options |= {f"{name}_scale": scale for name, scale in zip("yxhw", (10.0, 9.0, 5.0, 4.0))}
+    op = "custom.TFLite_Detection_PostProcess"
+    model = one_op(op, f32(1, 30, 4), f32(1, 30, 3), BOXES + 0.1, options=bytes(flexbuffers.Dumps(options)))
+    inputs = [RANDOM.normal(size=(1, 30, 4)).astype(np.float32), SCORES[None]]
+    result = surgery.fix(model, target="onnx", verify="require")
+    (*got, count), (*wanted, found) = run_in("onnxruntime", result.to_bytes(), inputs), run_in("litert", model, inputs)
+    assert count == found > 0
+    assert_close([x[:, : int(found[0])] for x in got], [x[:, : int(found[0])] for x in wanted])
