@@ -27,7 +27,7 @@ _HARMLESS_ENDINGS = (
 )
 
 
-class _NotYet(Exception):
+class _NotYet(LookupError):
     """A layer's input has not been built yet."""
 
 
