@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from surgery.ext import Context, Model, Node, Phase, Quirk, RuleBuilder, Runs, Value, graph_pass, rule
 
 from ..order import Fuse, Simplify
@@ -25,24 +23,6 @@ def absorb_transpose(node: Node, b: RuleBuilder) -> list[Value] | None:
     transpose = node.inputs[0].node
     order = inverse(order_of(transpose) or ())
     return rebuilt(node, b, order, {0: transpose.inputs[0]}) if order and absorbs(node, order) else None
-
-
-@rule(NAME, "tf.Reshape", phase=Phase.SIMPLIFY, runs=Runs.CLEANUP, priority=Simplify.CONVERSION)
-def shuffle_to_gather(node: Node, b: RuleBuilder) -> Value | None:
-    """A channel shuffle splits one axis, swaps the parts and joins them. As a gather, it works in any layout.
-
-    Reshape -> Transpose -> Reshape   =>   Gather
-    """
-    swap = node.inputs[0].node
-    order, apart = order_of(swap), swap.inputs[0] if swap.inputs else None
-    if b.context.model.dialect != "onnx" or not order or not apart or apart.node.op != "tf.Reshape":
-        return None
-    x, sizes = apart.node.inputs[0], apart.shape or ()
-    if order != (0, 2, 1, *range(3, len(order))) or not x.shape or x.shape != node.output.shape or None in x.shape[1:]:
-        return None
-    if not sizes[1] or not sizes[2] or (sizes[1] * sizes[2], *sizes[3:]) != x.shape[1:] or len(x.shape) < 3:
-        return None
-    return b.op("tf.GatherV2", x, np.arange(x.shape[1] or 0, dtype=np.int32).reshape(sizes[1], sizes[2]).T.ravel(), 1)
 
 
 @rule(NAME, "tf.Transpose", phase=Phase.FUSE, runs=Runs.CLEANUP, priority=Fuse.LEFT_TRANSPOSES)
