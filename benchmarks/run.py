@@ -1,7 +1,7 @@
 """Measures surgery beside the converters, and prints the tables of docs/performance.md.
 
 python benchmarks/make_large.py MODELS
-python benchmarks/run.py MODELS [--repeats 3] [--tf1-python PYTHON]
+python benchmarks/run.py MODELS [--repeats 3] [--tf1-python PYTHON] [--onnx2tf PROGRAM --detectors FOLDER]
 """
 
 from __future__ import annotations
@@ -10,18 +10,23 @@ import argparse
 import compileall
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import latency
+
 ROOT = Path(__file__).resolve().parents[1]
 RIVALS = ROOT / "benchmarks" / "rivals.py"
-LATENCY_RUNS = 30
+ENOUGH_SECONDS = 8  # a process that has taken this much CPU in all is not run again
+
+
+Row = tuple[str, float, str]  # a ratio, with its title and its goal
 
 
 class Cost(NamedTuple):
@@ -37,7 +42,9 @@ class Bench:
         self.costs: dict[str, Cost] = {}
 
     def measure(self, title: str, command: Sequence[object]) -> Cost:
-        runs = [_run_once([str(word) for word in command]) for _ in range(self.repeats)]
+        runs: list[Cost] = []
+        while len(runs) < self.repeats and sum(run.cpu for run in runs) < ENOUGH_SECONDS:
+            runs.append(_run_once([str(word) for word in command]))
         cost = self.costs[title] = Cost(statistics.median(r.cpu for r in runs), max(r.memory for r in runs))
         print(f"{title}: {cost.cpu:.2f} s, {cost.memory / 1e6:.0f} MB", file=sys.stderr)
         return cost
@@ -69,26 +76,9 @@ def _run_once(command: list[str]) -> Cost:
     return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
-def _latency_ratio(ours: Path, theirs: Path) -> float:
-    """Both run in turn on one thread, with the default delegate, so that any drift hits them alike."""
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreters = [Interpreter(str(path), num_threads=1) for path in (ours, theirs)]
-    times: list[list[float]] = [[], []]
-    for interpreter in interpreters:
-        interpreter.allocate_tensors()
-    for _ in range(LATENCY_RUNS):
-        for interpreter, own in zip(interpreters, times):
-            start = time.process_time()
-            interpreter.invoke()
-            own.append(time.process_time() - start)
-    return statistics.median(times[0]) / statistics.median(times[1])
-
-
-def comparisons(bench: Bench, tf1_python: str | None) -> Iterator[tuple[str, float, str]]:
-    """Each ratio, with its goal."""
+def comparisons(bench: Bench, tf1_python: str | None) -> Iterator[Row]:
     costs = {}
-    for case, plain_goal, verified_goal in (("resnet50", 10, 4), ("cond-10k", 5, 3)):
+    for case, plain_goal, verified_goal in (("resnet50", 10, 4), ("cond-10k", 10, 3)):
         theirs, costs[case] = bench.rival("TFLiteConverter", "converter", case), bench.surgery(case, "tflite", "off")
         title = f"{case} to .tflite: TFLiteConverter's CPU over ours"
         yield title, theirs.cpu / costs[case].cpu, f">= {plain_goal}"
@@ -98,16 +88,15 @@ def comparisons(bench: Bench, tf1_python: str | None) -> Iterator[tuple[str, flo
         bench.times_the_file(costs["resnet50"], "resnet50"),
         "<= 3",
     )
+    floor = bench.rival("floor", "floor", "resnet50")
+    yield "resnet50 to .tflite: CPU over the floor's", costs["resnet50"].cpu / floor.cpu, "<= 2.2"
     frozen = bench.surgery("resnet50", "pb", "off")
     if tf1_python:
         theirs = bench.rival("Graph Transform Tool", "transform", "resnet50", tf1_python)
         yield "resnet50 to .pb: the Graph Transform Tool's CPU over ours", theirs.cpu / frozen.cpu, ">= 2.5"
-    theirs = bench.rival("tf2onnx", "tf2onnx", "resnet50")
-    yield (
-        "resnet50 to .onnx: tf2onnx's CPU over ours",
-        theirs.cpu / bench.surgery("resnet50", "onnx", "off").cpu,
-        "none",
-    )
+    theirs, ours = bench.rival("tf2onnx", "tf2onnx", "resnet50"), bench.surgery("resnet50", "onnx", "off")
+    yield "resnet50 to .onnx: tf2onnx's CPU over ours", theirs.cpu / ours.cpu, ">= 10"
+    yield "resnet50 to .onnx: memory over the file's size", bench.times_the_file(ours, "resnet50"), "<= 4"
     large = bench.surgery("cond-100k", "tflite", "off")
     yield "cond-100k to .tflite: CPU over cond-10k's", large.cpu / costs["cond-10k"].cpu, "<= 12"
     speech, floor = bench.surgery("deepspeech", "tflite", "off"), bench.rival("floor", "floor", "deepspeech")
@@ -122,8 +111,30 @@ def comparisons(bench: Bench, tf1_python: str | None) -> Iterator[tuple[str, flo
         theirs.cpu / ours.cpu,
         ">= 3",
     )
-    latency = _latency_ratio(bench.scratch / "resnet50.surgery.tflite", bench.scratch / "resnet50.converter")
-    yield "resnet50 in LiteRT: our file's latency over the converter's", latency, "<= 1.05"
+    ratio = latency.in_litert(bench.scratch / "resnet50.surgery.tflite", bench.scratch / "resnet50.converter")
+    yield "resnet50 in LiteRT: our file's latency over the converter's", ratio, "<= 1.05"
+    ratio = latency.in_onnx_runtime(bench.scratch / "resnet50.surgery.onnx", bench.scratch / "resnet50.tf2onnx")
+    yield "resnet50 in ONNX Runtime: our file's latency over tf2onnx's", ratio, "<= 1.0"
+
+
+def against_onnx2tf(detectors: Path, onnx2tf: Path, scratch: Path) -> Iterator[Row]:
+    """Each .onnx file in a folder, as a .tflite whose inputs keep their layout."""
+    import surgery
+
+    ratios = []
+    for source in sorted(detectors.glob("*.onnx")):
+        ours, copy = scratch / f"{source.stem}.tflite", shutil.copyfile(source, scratch / source.name)  # it edits that
+        inputs = [value.name for value in surgery.fix(source, ours, verify="off").model.graph.inputs]
+        environment = {**os.environ, "PATH": f"{onnx2tf.parent}{os.pathsep}{os.environ['PATH']}"}
+        command = [str(onnx2tf), "-i", str(copy), "-o", str(scratch / source.stem), "-k", *inputs]
+        subprocess.run(command, env=environment, capture_output=True, check=True)
+        theirs = scratch / source.stem / f"{source.stem}_float32.tflite"
+        ratios.append(latency.in_litert(ours, theirs))
+        parts = (
+            f"XNNPACK runs it in {latency.delegated_parts(ours)} parts, and theirs in {latency.delegated_parts(theirs)}"
+        )
+        yield f"{source.stem} in LiteRT: our file's latency over onnx2tf's ({parts})", ratios[-1], "<= 1.03"
+    yield "the geometric mean of those", statistics.geometric_mean(ratios), "<= 0.98"
 
 
 def main() -> None:
@@ -131,12 +142,17 @@ def main() -> None:
     parser.add_argument("models", type=Path, help="the folder that make_large.py wrote")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--tf1-python", help="a Python with TensorFlow 1.15, for the Graph Transform Tool")
+    parser.add_argument("--onnx2tf", type=Path, help="the onnx2tf program, in an environment of its own")
+    parser.add_argument("--detectors", type=Path, help="a folder of .onnx files, to convert with it and with surgery")
     args = parser.parse_args()
+    if bool(args.onnx2tf) != bool(args.detectors):
+        parser.error("--onnx2tf and --detectors go together")
     for package in ("surgery", "passes"):
         compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(args.models, Path(scratch), args.repeats)
         rows = list(comparisons(bench, args.tf1_python))
+        rows += against_onnx2tf(args.detectors, args.onnx2tf.absolute(), Path(scratch)) if args.onnx2tf else []
     print("| Ratio | Measured | Goal |\n|---|--:|--:|")
     print(*(f"| {title} | {ratio:.2f} | {goal} |" for title, ratio, goal in rows), sep="\n")
     print("\n| Process | CPU seconds | Peak MB |\n|---|--:|--:|")
