@@ -201,6 +201,14 @@ def _sink(transpose: Node, regions: Regions) -> None:
         transpose = following
 
 
+def _hoist(transpose: Node, regions: Regions) -> None:
+    """And it goes before the padding of the layer that it leads to, which the layer can then take in."""
+    order = order_of(transpose)
+    pad = transpose.inputs[0].node if order else None
+    if order and pad and pad.op == "onnx.Pad" and pad.output.sole_user is transpose and _laid_out_slots(pad):
+        regions.move({pad: [0]}, order)
+
+
 @graph_pass("cancel-transposes", Phase.FINISH, priority=Finish.ONNX_LAYOUTS)
 def cancel_lowered_transposes(model: Model, context: Context) -> None:
     """Conv -> Transpose -> Relu -> Transpose back -> Conv   =>   Conv -> Relu -> Conv"""
@@ -215,5 +223,7 @@ def cancel_lowered_transposes(model: Model, context: Context) -> None:
             for node in graph.ordered() if context.revision == revision else ():
                 if node.graph is graph:
                     _sink(node, regions)
+                if node.graph is graph:
+                    _hoist(node, regions)
             if context.revision == revision:
                 break

@@ -25,6 +25,7 @@ from surgery.ext import (
 from ..order import Finish, Tier
 
 _WRITTEN_LAST = ("tfl.QUANTIZE", "tfl.DEQUANTIZE", "while")
+_MOST_STEPS_DOWN = 6
 
 
 @rule("lower-to-onnx", "tf.*", "nn.*", quantized=True, priority=Tier.BUILTIN, role=Role.LOWERS)
@@ -94,6 +95,26 @@ def raise_old_opset(model: Model, context: Context) -> None:
             replace(node, b, _raised(node, b, opset))
     model.opset, model.file_version = opset, max(model.file_version or 0, onnx.lowest_ir_version(opset))
     context.record()
+
+
+@graph_pass("change-opset", Phase.LEGALIZE, priority=Tier.VERSION, role=Role.DOWNGRADES)
+def step_down_to_kernels(model: Model, context: Context) -> None:
+    """A runtime may take an opset before it has kernels for all that is new in it. An older one may then do."""
+    target, newest = context.target, context.target.opset_for(model)
+    if not isinstance(target, onnx.OnnxTarget) or not context.cleanup or newest is None or model.opset is None:
+        return
+    nodes = [node for node in model.walk() if _is_standard(node)]
+    if not (lacking := [node for node in nodes if target.lacks_kernel(node, newest) and target.objection(node)]):
+        return
+    for opset in range(newest - 1, newest - 1 - _MOST_STEPS_DOWN, -1):
+        if opset >= onnx.OLDEST_OPSET and not any(target.lacks_kernel(node, opset) for node in lacking):
+            if all(onnx.is_spelt_alike(node, opset) for node in nodes):
+                for node in nodes:
+                    node.attrs[onnx.OPSET] = opset
+                model.opset, model.file_version = opset, onnx.lowest_ir_version(opset)
+                context.record(lacking)
+                context.assume(f"opset {opset}, since {target.name} has no kernel for {lacking[0].op[5:]} at {newest}")
+            return
 
 
 def _raised(node: Node, b: RuleBuilder, opset: int) -> list[Value]:

@@ -57,13 +57,13 @@ def standard_body(node: Node, limits: Limits) -> Graph | None:
     return functions.standard_body(node, limits)
 
 
-def read(data: memoryview, *, name: str, limits: Limits, path: Path | None = None, folder: Path | None = None) -> Model:
-    """External data is looked for beside `path`, or in `folder`."""
+def read(data: memoryview, *, name: str, path: Path | None, limits: Limits) -> Model:
+    """External data is looked for beside `path`."""
     require("onnx", "Reading ONNX")
     from .container import parse
     from .reader import read_model
 
-    model = read_model(parse(data), path or (folder and folder / name), limits)
+    model = read_model(parse(data), path, limits)
     model.name, model.file_size = name, len(data)
     return model
 

@@ -158,7 +158,7 @@ def _dilated_pool(node: Node) -> bool:
 
 
 @_fault("ConvTranspose", "must crop both ends alike, without dilation")
-def _uneven_crops(node: Node) -> bool:
+def _uneven_crops(node: Node) -> object:
     pads = argument(node, "pads") or [0] * 4
     is_plain = argument(node, "auto_pad") == "NOTSET" and "output_shape" not in node.attrs
     return not is_plain or pads[:2] != pads[2:] or _dilated_pool(node)

@@ -15,7 +15,7 @@ from ..checks.onnx import onnx_runtime_kernel
 from ..constraints import tests_for
 from ..definition import OLDEST_OPSET
 from ..target import Target, _Tests
-from .kernels import Versions, kernel_complaint, newest_versions
+from .kernels import NO_KERNEL, Versions, kernel_complaint, newest_versions
 
 # These stay hub ops until the graph is finished, since many passes work with them.
 _WRITTEN_LAST = {
@@ -65,6 +65,10 @@ class OnnxTarget(Target):
         """A target file may rule out a hub op, or some of its forms, by the hub's name for it."""
         own = self.definition.limits.get(node.op, {})
         return node.op not in self.definition.removed and not any(test(node) for _, test in tests_for(own))
+
+    def lacks_kernel(self, node: Node, opset: int) -> bool:
+        """Whether ONNX Runtime would have no kernel for a node's op at an opset, on any type."""
+        return kernel_complaint(node, self._minor, opset) is NO_KERNEL
 
     def _lists(self, op: str) -> bool:
         return super()._lists(op) and (op not in _WRITTEN_LAST or super()._lists(_WRITTEN_LAST[op]))
