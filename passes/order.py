@@ -59,6 +59,7 @@ class Fuse(IntEnum):
     COMPOSITION = 20
     PADDING = 30
     INPUT_SCALES = 40
+    SOURCE_SCALES = 42
     TABLES = 45
     WHOLE_MODEL_IN_FLOAT = 50
     SIGNEDNESS = 60
@@ -102,6 +103,7 @@ class Finish(IntEnum):
     ONNX_LAYOUTS = 22
     ONNX_FUSION = 24
     ONNX_VERSIONS = 26
+    PACKED_WEIGHTS = 40
     SHARED_TENSORS = 50
     SHARED_WEIGHTS = 60
     NAMES = 70

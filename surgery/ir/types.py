@@ -14,7 +14,10 @@ FLOATS = frozenset({"float16", "bfloat16", "float32", "float64"})
 INTEGERS = frozenset({"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"})
 
 # Element types that NumPy lacks, and what holds their values in memory.
-_STORAGE = {"string": "object", "bfloat16": "float32", "int4": "int8", "int2": "int8", "uint4": "uint8"}
+_STORAGE = {
+    "string": "object", "bfloat16": "float32", "int4": "int8", "int2": "int8", "uint4": "uint8",
+    "qint8": "int8", "quint8": "uint8", "qint16": "int16", "quint16": "uint16", "qint32": "int32",
+}  # fmt: skip
 _NAMES = {np.dtype(name): name for name in (*INTEGERS, "float16", "float32", "float64", "bool", "complex64")}
 
 
