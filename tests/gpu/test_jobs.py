@@ -5,6 +5,7 @@ import pytest
 from decompose.repairing import repair
 from gpu.forms import IMAGE, WRONG, graph, op
 from support import run_in
+from support.fixtures import assert_as_recorded, model_path
 
 import surgery
 from surgery import formats
@@ -17,6 +18,19 @@ ZEROS = [np.zeros(IMAGE.shape, np.float32)]
 
 def file_of(model):
     return b"".join(formats.serialize(repair(model, "tflite").context.model, "tflite"))
+
+
+@pytest.mark.parametrize("name", ["gpu-shared-heads", "gpu-taken-and-wrong", "gpu-float16-mask", "esp32-lstm"])
+def test_a_fixture_gives_its_recorded_outputs(device, name):
+    result = surgery.fix(model_path(name), target="litert-gpu", verify="off")
+    assert_as_recorded("litert-gpu", result.to_bytes(), name)
+
+
+def test_an_unrolled_loop_shares_its_weights():
+    result = surgery.fix(model_path("esp32-lstm"), target="litert-gpu", verify="off")
+    stored = {node.output.const.tobytes() for node in result.model.walk() if node.op == "const"}
+    assert sum(map(len, stored)) < result.size_before
+    assert result.size_after < result.size_before + 200 * result.ops_after.total()
 
 
 def test_fix_runs_the_accelerator_in_both_precisions(device):

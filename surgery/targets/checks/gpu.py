@@ -7,30 +7,15 @@ It keeps every tensor as batch, height, width and channels. A computed tensor of
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from itertools import permutations
 
 import numpy as np
 
 from ...ir import CONST, FLOATS, Node, Value
-from ...ops.traits import Layer, Sliding
+from ...ops.traits import Layer
 from .registry import check
 
 _COMMUTING = ("tf.Add", "tf.AddN", "tf.Mul", "tf.Maximum", "tf.Minimum", "tf.Equal", "tf.NotEqual")
-_NEVER_NEGATIVE = (
-    "tf.Abs",
-    "tf.Exp",
-    "tf.Relu",
-    "tf.Relu6",
-    "tf.Rsqrt",
-    "tf.Sigmoid",
-    "tf.Softmax",
-    "tf.Sqrt",
-    "tf.Square",
-)
-_SCALINGS = ("tfl.ADD", "tfl.ADD_N", "tfl.MUL")
-_ALSO_MERGED = ("tfl.SELECT", "tfl.SELECT_V2", "tfl.QUANTIZE", "tfl.DEQUANTIZE")
-_TAKE_A_TENSOR_TWICE = ("tfl.ADD", "tfl.MUL", "tfl.CONCATENATION")
+_NEVER_NEGATIVE = ("tf.Abs", "tf.Exp", "tf.Relu", "tf.Relu6", "tf.Sigmoid", "tf.Softmax", "tf.Sqrt", "tf.Square")
 
 
 def is_stored(value: Value) -> bool:
@@ -247,70 +232,3 @@ def padding_within_float16(node: Node) -> bool:
 @check("takes an empty shape operand for one that is computed", final=True)
 def no_empty_shape(node: Node) -> bool:
     return len(node.inputs) > 1 and node.inputs[1].type.size == 0
-
-
-@check("cannot read one tensor twice", final=True)
-def distinct_operands(node: Node) -> bool:
-    computed = [value for value in node.inputs if not (is_stored(value) or value.is_absent)]
-    return len(set(computed)) < len(computed) and node.op not in _TAKE_A_TENSOR_TWICE
-
-
-def _layout(value: Value) -> tuple[int, ...]:
-    shape = value.static_shape()
-    return (*shape[:1], *[1] * (4 - len(shape)), *shape[1:])
-
-
-def _is_dropped(node: Node) -> bool:
-    return node.op == "tfl.RESHAPE" and _layout(node.inputs[0]) == _layout(node.output)
-
-
-def _merged_readers(value: Value) -> Iterator[tuple[Node, bool]]:
-    """The element-wise ops that may be merged into the kernel that makes a value, and whether each reads it itself."""
-    pending = [(user, True) for user, _ in value.uses]
-    while pending:
-        node, is_direct = pending.pop()
-        if _is_dropped(node):
-            pending += [(user, is_direct) for user, _ in node.output.uses]
-        elif node.op in _ALSO_MERGED or (node.spec is not None and node.spec.elementwise):
-            yield node, is_direct
-            pending += [(user, False) for user in [node.output.sole_user] if user]
-
-
-@check("loses a result that meets another of its results in an element-wise op", final=True)
-def separate_results(node: Node) -> bool:
-    """That op is merged into this one's kernel, where the other result does not exist yet."""
-    readers = [list(_merged_readers(value)) for value in node.outputs]
-    direct: dict[Node, set[int]] = {}
-    for place, found in enumerate(readers):
-        for reader in (reader for reader, is_direct in found if is_direct):
-            direct.setdefault(reader, set()).add(place)
-    return any(direct.get(reader, set()) - {place} for place, found in enumerate(readers) for reader, _ in found)
-
-
-@check("crashes on a quantized result that nothing reads", final=True)
-def no_idle_result(node: Node) -> bool:
-    return any(value.is_quantized and not value.is_used for value in node.outputs)
-
-
-@check("takes the PAD before it for its own padding, which has other values", final=True)
-def not_after_padding(node: Node) -> bool:
-    pad = node.inputs[0].node
-    while _is_dropped(pad):
-        pad = pad.inputs[0].node
-    if pad.op not in ("tfl.PAD", "tfl.PADV2"):
-        return False
-    # A pool leaves its own padding out, and a layer pads with zeros.
-    return node.trait(Layer) is None or pad.op == "tfl.PADV2"
-
-
-@check("is merged with the op before it, whose result is an output of the model and is then lost", final=True)
-def no_lost_output(node: Node) -> bool:
-    def is_lost(value: Value) -> bool:
-        before = value.node
-        if not value.is_output:
-            return _is_dropped(before) and is_lost(before.inputs[0])
-        if before.op in ("tfl.PAD", "tfl.PADV2"):
-            return bool(node.trait(Layer) or node.trait(Sliding)) or node.op in _SCALINGS
-        return any(a.trait(Layer) and b.op in _SCALINGS for a, b in permutations((before, node)))
-
-    return any(map(is_lost, node.inputs))
