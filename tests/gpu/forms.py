@@ -101,6 +101,9 @@ WRONG = {
     "padded output that a layer reads": both(lambda b, x: b.op("tfl.PAD", x, MARGINS), convolution),
     "output that a whole slice reads": both(convolution, lambda b, y: b.op("tfl.SLICE", y, [0] * 4, [1, 4, 4, 4])),
     "halves that are added": graph(lambda b, x: b.op("tfl.ADD", *halves(b, x))),
+    "halves that are swapped": graph(
+        lambda b, x: b.op("tfl.NEG", b.op("tfl.CONCATENATION", *halves(b, x)[::-1], axis=3))
+    ),
     "maxout": graph(lambda b, x: b.op("tfl.MAXIMUM", *halves(b, x))),
     "gated halves": graph(gated),
     "rows that meet": graph(lambda b, x: b.op("tfl.SUB", *b.emit("tfl.UNPACK", x, axis=1, num=2)), f32(1, 2, 4, 4)),

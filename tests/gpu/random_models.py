@@ -225,6 +225,26 @@ def move(m, x):
 
 
 @step(2)
+def recombine(m, x):
+    """The parts of a split, some of them changed, meet again."""
+    axis = m.axis(x)
+    count = m.rng.choice([n for n in (2, 3, 4) if x.shape[axis] % n == 0])
+    if m.flip(0.7) or count < x.shape[axis]:
+        parts = m.b.emit("tf.Split", m.b.const(axis), x, num_split=count)
+    else:
+        parts = m.b.emit("tf.Unpack", x, axis=axis, num=count)
+    parts = [m.floats(part) for part in m.rng.sample(parts, m.rng.randint(2, count))]
+    for place in m.rng.choices(range(len(parts)), k=m.rng.randint(0, 3)):
+        parts[place] = m.op(m.pick("Tanh Neg Relu"), parts[place])
+    return m.rng.choice([
+        lambda: m.op("ConcatV2", *parts, m.axis(parts[0])),
+        lambda: m.op("Pack", *parts, axis=m.rng.randint(0, parts[0].rank)),
+        lambda: m.op(m.pick("Add Mul Sub Maximum"), *parts[:2]),
+        lambda: m.op("Add", m.op("Mul", *parts[:2]), parts[-1]),
+    ])()  # fmt: skip
+
+
+@step(2)
 def look_up(m, x):
     """With positions that are computed."""
     if x.dtype == "bool" or not m.is_exact(x):

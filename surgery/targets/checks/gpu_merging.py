@@ -32,16 +32,23 @@ def _is_dropped(node: Node) -> bool:
     return node.op == "tfl.RESHAPE" and _layout(node.inputs[0]) == _layout(node.output)
 
 
+def _before_dropped(value: Value) -> Node:
+    return _before_dropped(value.node.inputs[0]) if _is_dropped(value.node) else value.node
+
+
+def _readers(value: Value) -> Iterator[Node]:
+    for user, _ in value.uses:
+        yield from _readers(user.output) if _is_dropped(user) else [user]
+
+
 def _merged_readers(value: Value) -> Iterator[tuple[Node, bool]]:
     """The element-wise ops that may be merged into the kernel that makes a value, and whether each reads it itself."""
-    pending = [(user, True) for user, _ in value.uses]
+    pending = [(user, True) for user in _readers(value)]
     while pending:
         node, is_direct = pending.pop()
-        if _is_dropped(node):
-            pending += [(user, is_direct) for user, _ in node.output.uses]
-        elif node.op in _ALSO_MERGED or (node.spec is not None and node.spec.elementwise):
+        if node.op in _ALSO_MERGED or (node.spec is not None and node.spec.elementwise):
             yield node, is_direct
-            pending += [(user, False) for user in [node.output.sole_user] if user]
+            pending += [(user, False) for user in set(_readers(node.output)) if node.output.sole_user]
 
 
 @check("loses a result that meets another of its results in an element-wise op", final=True)
@@ -55,6 +62,12 @@ def separate_results(node: Node) -> bool:
     return any(direct.get(reader, set()) - {place} for place, found in enumerate(readers) for reader, _ in found)
 
 
+@check("is dropped with the op that joins its parts again, whatever their order and axis", final=True)
+def not_joined_again(node: Node) -> bool:
+    joins = {user for value in node.outputs for user in _readers(value) if user.hub_op in ("tf.ConcatV2", "tf.Pack")}
+    return any(all(_before_dropped(part) is node for part in join.inputs) for join in joins)
+
+
 @check("crashes on a quantized result that nothing reads", final=True)
 def no_idle_result(node: Node) -> bool:
     return any(value.is_quantized and not value.is_used for value in node.outputs)
@@ -62,9 +75,7 @@ def no_idle_result(node: Node) -> bool:
 
 @check("takes the PAD before it for its own padding, which has other values", final=True)
 def not_after_padding(node: Node) -> bool:
-    pad = node.inputs[0].node
-    while _is_dropped(pad):
-        pad = pad.inputs[0].node
+    pad = _before_dropped(node.inputs[0])
     if pad.op not in ("tfl.PAD", "tfl.PADV2"):
         return False
     # A pool leaves its own padding out, and a layer pads with zeros.
