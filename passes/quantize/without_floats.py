@@ -34,7 +34,7 @@ from ..decompose.convolutions import in_phases
 from ..decompose.forms import ACTIVATION
 from ..decompose.views import around, pad, reshape, shape_of, size_of, strided_slice
 from ..order import Structure, Tier
-from ..quantizer.curves import function_of
+from ..quantizer.curves import Stretch
 from ..quantizer.lookup import look_up, way_to_look_up
 from .conversions import is_eight_bit
 
@@ -144,7 +144,7 @@ def look_up_function(node: Node, b: RuleBuilder) -> Value | None:
         return None
     real = Node(INPUT, (), [Type("float32")]).output
     b.note("inexact", f"quantized {node.op[4:]} is now looked up, so a result may be off by a quantization step")
-    function = function_of(real, [Node(node.op, [real], [real.type], node.attrs)])
+    function = Stretch(real, [Node(node.op, [real], [real.type], node.attrs)])
     return look_up(b, x, function, node.output.type, b.target)
 
 

@@ -54,7 +54,7 @@ class Conversion:
             model.variables[name] = Variable(type.with_shape(old.type.shape), initial)
 
     def _convert(self, graph: Graph, output_types: list[Type]) -> None:
-        nodes, curves = graph.ordered(), []
+        nodes = graph.ordered()
         for node in nodes:
             b = Builder()
             operands = self._integer_operands(b, node) if node in self._scales.scalings else self._kept(b, node)
@@ -65,7 +65,6 @@ class Conversion:
                 node.attrs, node.origin = integers.integer_options(node, self._scales.dtype_of(node)), None
                 for value in self._real.intersection(node.outputs):
                     value.type = self._results[value]
-                curves += [node] if node.op == CURVE else []
         b = Builder()
         graph.outputs = [self._as(b, v, type) if v in self._real else v for v, type in zip(graph.outputs, output_types)]
         b.add_to(graph)
@@ -74,10 +73,14 @@ class Conversion:
                 graph.replace_uses(node.output, node.inputs[0])
         old = set(nodes)
         self._context.record(graph.prune(), [node for node in graph.nodes if node not in old])
-        for node in (node for node in curves if node.graph):
-            builder = RuleBuilder(self._context)
-            result = look_up(builder, node.inputs[0], node["function"], node.output.type, self._context.target)
-            replace(node, builder, result)
+        for node in nodes:
+            if node.op == CURVE and node.graph:
+                self._spell_curve(node)
+
+    def _spell_curve(self, node: Node) -> None:
+        b, (x,), stretch = RuleBuilder(self._context), node.inputs, node["function"]
+        result = look_up(b, x, stretch, node.output.type, b.target) if x.is_quantized else stretch.build(b, x)
+        replace(node, b, result)
 
     def _convert_nested(self, node: Node) -> None:
         is_integer = node in self._scales.scalings

@@ -21,7 +21,7 @@ from surgery.ext import (
     replace,
 )
 
-from .lookup import CURVE, Function, integer_form, way_to_look_up
+from .lookup import CURVE, integer_form, way_to_look_up
 
 # From this many ops on, a table is both smaller and closer than they are.
 _LONG = 5
@@ -32,23 +32,31 @@ _BUILTINS: tuple[tuple[str, dict[str, object]], ...] = (
 _PROBES = np.concatenate([np.linspace(-8, 8, 321), np.geomspace(1e-6, 1e4, 40), -np.geomspace(1e-6, 1e4, 40)])
 
 
-def function_of(source: Value, nodes: Sequence[Node]) -> Function:
-    """What pointwise `nodes`, in order, make of any array in the place of `source`."""
-    start = Node(INPUT, (), [Type("float32")]).output
-    twins, steps = {source: start}, []  # copies, since the graph's own tensors are about to be retyped
-    for node in nodes:
-        steps.append(node.clone([twins.get(value, value) for value in node.inputs]))
-        twins[node.output] = steps[-1].output
+class Stretch:
+    """What pointwise `nodes`, in order, make of `source`. Call it with any array in the place of that."""
 
-    def function(x: Array) -> Array:
-        known = {start: np.asarray(x, np.float32).ravel()}
-        for node in steps:
+    def __init__(self, source: Value, nodes: Sequence[Node]) -> None:
+        self._start = Node(INPUT, (), [Type("float32")]).output
+        self._steps: list[Node] = []  # copies, since the graph's own tensors are about to be retyped
+        twins = {source: self._start}
+        for node in nodes:
+            self._steps.append(node.clone([twins.get(value, value) for value in node.inputs]))
+            twins[node.output] = self._steps[-1].output
+
+    def __call__(self, x: Array) -> Array:
+        known = {self._start: np.asarray(x, np.float32).ravel()}
+        for node in self._steps:
             arrays = [known[v] if v in known else np.broadcast_to(v.constant().ravel(), x.size) for v in node.inputs]
             results = evaluate(node, arrays)
             known[node.output] = results[0] if results else np.full(x.size, np.nan, np.float32)
-        return known[steps[-1].output].reshape(x.shape)
+        return known[self._steps[-1].output].reshape(x.shape)
 
-    return function
+    def build(self, b: Builder, x: Value) -> Value:
+        """The same ops again, in float."""
+        built = {self._start: x}
+        for node in self._steps:
+            (built[node.output],) = b.copy(node, [built.get(v) or b.const(v.const, v.type) for v in node.inputs])
+        return built[self._steps[-1].output]
 
 
 def gather_curves(graph: Graph, context: Context, dtype: str) -> None:
@@ -84,11 +92,11 @@ def _gather(source: Value, nodes: list[Node], context: Context, dtype: str) -> N
     has_kernels = all(integer_form(node, context.target, dtype) for node in nodes)
     if has_kernels and len(nodes) == 1:
         return
-    b, function = RuleBuilder(context), function_of(source, nodes)
+    b, function = RuleBuilder(context), Stretch(source, nodes)
     wanted = function(_PROBES)
     for op, options in _BUILTINS:
         builtin = Builder().op(op, source, **options).node
-        if integer_form(builtin, context.target, dtype) and _agree(function_of(source, [builtin])(_PROBES), wanted):
+        if integer_form(builtin, context.target, dtype) and _agree(Stretch(source, [builtin])(_PROBES), wanted):
             return replace(nodes[-1], b, b.op(op, source, **options))
     way = way_to_look_up(source, context.target, dtype)
     if (way and not has_kernels) or (way == "table" and len(nodes) >= _LONG):

@@ -9,9 +9,10 @@ from collections.abc import Hashable, Iterator
 import numpy as np
 from networkx.utils import UnionFind
 
-from surgery.ext import INPUT, Context, Graph, Layer, Node, Target, Type, Value, integers
+from surgery.ext import Context, Graph, Layer, Node, Target, Type, Value, integers
 
 from ..quantize.conversions import other_sign
+from .exactness import exact_nodes
 from .lookup import CURVE, integer_form
 from .ranges import EVERYTHING, Demand, Interval, best_interval, covered_by, type_for
 from .statistics import Statistics
@@ -105,7 +106,7 @@ class Scales:
         return True
 
     def _choose_nodes(self, graph: Graph, context: Context) -> None:
-        exact = _integers_in_float(graph)
+        exact = exact_nodes(graph)
         for node in graph.ordered():
             if not any(map(is_real, (*node.inputs, *node.outputs))) or node in exact or not self._has_run(node):
                 continue
@@ -200,22 +201,3 @@ class Scales:
         values, (low, high) = np.clip(demand.extremes, *demand.useful), covered_by(type)
         slack = (high - low) / 200
         return bool(values.min(initial=0) >= low - slack and values.max(initial=0) <= high + slack)
-
-
-def _integers_in_float(graph: Graph) -> set[Node]:
-    """The nodes that compute indices or counts in float, for want of an integer kernel. They must stay exact."""
-    whole: set[Value] = set()
-    readers = []
-    for node in graph.ordered():
-        floats = [value for value in node.inputs if is_real(value) and value.const is None]
-        if node.op == "tfl.CAST" and node.inputs[0].dtype != "bool" and not floats:
-            whole.update(node.outputs)
-        elif floats and whole.issuperset(floats) and node.op != INPUT:
-            whole.update(node.outputs)
-            readers += [node] if node.op == "tfl.CAST" or (node.outputs and node.output.dtype == "bool") else []
-    exact = set(readers)
-    while readers:
-        before = {value.node for value in readers.pop().inputs if value in whole} - exact
-        exact |= before
-        readers += before
-    return exact

@@ -47,5 +47,5 @@ def _name_islands(model: Model, context: Context, statistics: Statistics) -> Non
             islands[node.op, statistics.has_run(node) or not integers.scaling(node)].append(node.source[1] or node.name)
     for (op, has_run), names in islands.items():
         more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        why = f"it has no integer form that {context.target.name} runs" if has_run else "calibration never reaches it"
+        why = f"{context.target.name} has no integer form that suits it" if has_run else "calibration never reaches it"
         context.warn(f"{op.rpartition('.')[2]} ('{names[0]}'{more}) stays in float: {why}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from surgery.ext import Graph, Node, Value, integers
 
-from .curves import function_of
+from .curves import Stretch
 from .lookup import CURVE
 from .ranges import EVERYTHING, Interval, covered_by
 from .statistics import Statistics
@@ -55,7 +55,7 @@ class Usefulness:
         seen = self._statistics.seen(value)
         seen = np.clip(seen[[0, -1]] if seen.size else np.zeros(2), -1e3, 1e3)
         grid = np.linspace(2 * min(seen[0], 0), 2 * max(seen[1], 0), 2049)
-        results = function_of(value, [user])(grid)
+        results = Stretch(value, [user])(grid)
         slack = np.ptp(results[(grid >= seen[0]) & (grid <= seen[1])].tolist() or [0]) / levels / 4
         if not np.isfinite(slack) or np.isnan(results).any():
             return EVERYTHING

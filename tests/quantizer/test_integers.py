@@ -112,9 +112,11 @@ def test_a_hard_swish_that_was_spelt_out_is_one_op_again():
 
 
 def test_an_island_that_must_stay_is_named():
-    model = build_model([f32(1, 8)], lambda b, x: b.op("tf.Cast", b.op("tf.Mul", dense(b, x, 4), 3), DstT="int32"))
+    model = build_model(
+        [f32(1, 8)], lambda b, x: b.op("tf.Cast", b.op("tf.Mul", dense(b, x, 4, "RELU6"), 3), DstT="int32")
+    )
     result = quantized(model, "tflite", verify="off")
-    assert float_ops(result) == ["tfl.DEQUANTIZE", "tfl.CAST"]
+    assert float_ops(result) == ["tfl.DEQUANTIZE", "tfl.MUL", "tfl.CAST"]
     assert any(note.text.startswith("CAST") and "stays in float" in note.text for note in result.notes)
 
 
@@ -163,9 +165,10 @@ def test_state_that_became_ports_has_one_scale():
 def test_a_branch_that_the_data_never_takes_stays_in_float():
     def body(b, x):
         is_large = b.op("tf.Greater", b.op("tf.Max", x, [0, 1]), 50.0)
-        return b.branch(is_large, [x], lambda b, y: dense(b, y, 4), lambda b, y: dense(b, y, 4, seed=1))
+        return b.branch(is_large, [x], lambda b, y: b.op("tf.Exp", dense(b, y, 4)), lambda b, y: dense(b, y, 4, seed=1))
 
-    result = quantized(build_model([f32(1, 8)], body), "tflite")
+    result = quantized(build_model([f32(1, 8)], body))
+    assert "EXP" in result.ops_after
     assert any("never reaches" in note.text for note in result.notes)
     assert sorted(type.dtype for type in types_of(result, "tfl.FULLY_CONNECTED", 1)) == ["float32", "int8"]
 
@@ -226,6 +229,18 @@ def test_indices_that_are_computed_in_float_stay_exact():
     model = build_model([Type("int32", (5,))], body)
     data = {"input_0": np.random.default_rng(0).integers(0, 9000, (40, 5), np.int32)}
     assert error_of(quantized(model, data=data), model, data) < 0.03
+
+
+def test_token_numbers_that_come_as_floats_stay_exact():
+    def body(b, tokens):
+        ids = b.op("tf.Cast", b.op("tf.Slice", tokens, [1], [4]), DstT="int32")
+        return dense(b, b.op("tf.GatherV2", weights(3000, 4), ids, 0), 4)
+
+    model = build_model([f32(5)], body)
+    data = {"input_0": np.float32(np.random.default_rng(0).integers(0, 3000, (40, 5)))}
+    result = quantized(model, data=data)
+    assert [type.dtype for type in types_of(result, "tfl.GATHER", 0)] == ["int8"]
+    assert error_of(result, model, data) < 0.03
 
 
 def test_channels_of_very_different_sizes_are_evened_out():
