@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+_LONG_NAMES = 100
 
 
 class Reason(str):
@@ -67,7 +69,7 @@ class PassError(SurgeryError):
 
 @dataclass(frozen=True)
 class Blocker:
-    """Nodes of one op that a target refuses for one reason."""
+    """Nodes of one op that a target refuses for one reason. It `follows` if another blocker is its real cause."""
 
     op: str
     nodes: tuple[str, ...]
@@ -75,21 +77,30 @@ class Blocker:
     repair: str | None = None
     advice: str | None = None
     runtime_error: str | None = None
+    follows: bool = False
 
     def __str__(self) -> str:
-        more = f" and {len(self.nodes) - 3} more" if len(self.nodes) > 3 else ""
+        shown = 3 if len("".join(self.nodes[:3])) < _LONG_NAMES else 1
+        more = f" and {len(self.nodes) - shown} more" if len(self.nodes) > shown else ""
         advice = f"\n    Try: {self.advice}" if self.advice else ""
-        return f"{self.op} ({', '.join(self.nodes[:3])}{more}): {self.reason}{advice}"
+        return f"{self.op} ({', '.join(self.nodes[:shown])}{more}): {self.reason}{advice}"
 
 
 class Refusal(SurgeryError):
-    """The model cannot be repaired for the target."""
+    """The model cannot be repaired for the target. The message gives the causes, and `blockers` lists all.
+
+    `remedy` ends the message. It is a command that has been tried, and takes the place of each blocker's own advice.
+    """
 
     exit_status = 1
 
-    def __init__(self, headline: str, blockers: Sequence[Blocker] = ()) -> None:
-        super().__init__("\n  ".join([headline, *map(str, blockers)]))
-        self.blockers = list(blockers)
+    def __init__(self, headline: str, blockers: Sequence[Blocker] = (), remedy: str = "") -> None:
+        causes = [replace(item, advice=None) if remedy else item for item in blockers if not item.follows]
+        lines = [headline, *map(str, causes)]
+        if others := dict.fromkeys(item.op for item in blockers if item.follows):
+            lines.append(f"That is also why {len(others)} more would remain: {', '.join(others)}.")
+        super().__init__("\n  ".join(lines) + (f"\n{remedy}" if remedy else ""))
+        self.headline, self.blockers = headline, list(blockers)
 
     def as_dict(self) -> dict[str, Any]:
         return {**super().as_dict(), "blockers": [asdict(blocker) for blocker in self.blockers]}

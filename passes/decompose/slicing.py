@@ -264,6 +264,10 @@ def to_reshape(node: Node, b: RuleBuilder) -> Value | None:
         return None
     if shape.count(None) <= 1 or node.op == "tf.Reshape" or not b.has("tf.Shape"):
         return reshape(b, x, shape)
+    if node.op == "tf.ExpandDims" and node.inputs[1].const is None:
+        rank, axis = len(shape), b.reshape(b.cast(node.inputs[1], "int32"), [])
+        shapes = [b.op("tf.Shape", b.op("tf.ExpandDims", x, at)) for at in range(rank)]
+        return b.op("tf.Reshape", x, b.op("tf.GatherV2", b.op("tf.Pack", *shapes), b.op("tf.FloorMod", axis, rank), 0))
     unknown = iter([axis for axis, size in enumerate(shape_of(x)) if size is None])
     sizes = [run_time_size(b, x, next(unknown)) if size is None else b.const(size) for size in shape]
     return b.op("tf.Reshape", x, b.op("tf.Pack", *sizes))

@@ -69,6 +69,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if args.command is None:
         parser.print_help(sys.stderr)
         parser.exit(2)
+    args.typed = list(sys.argv[1:] if argv is None else argv)
     return args
 
 

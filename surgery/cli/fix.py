@@ -18,6 +18,7 @@ from ..targets import Target
 from . import arguments
 from .loss import say_loss
 from .memory import arena_rows, say_peak
+from .remedies import with_remedy
 from .terminal import format_bytes, heading, progress, say, say_json, say_notes, some_of, styled, table
 from .verify import say_verdict
 
@@ -55,25 +56,24 @@ def run(args: argparse.Namespace) -> int:
     target = plan.resolve_target(args.target)
     if args.report:
         _check_report_path(args)
+    job: dict[str, Any] = {
+        "target": target,
+        "passes": None if args.passes is None else ",".join(args.passes),
+        "verify": args.verify,
+        "data": args.data,
+        "tolerance": args.tolerance,
+        "quantize": args.quantize,
+        "port_types": arguments.pairs_of(args.port_type, "--port-type", "NAME=int8"),
+        **flags,
+    }
     try:
         with progress(4) as begin:
-            result = api.fix(
-                args.model,
-                args.output or api.DEFAULT_OUTPUT,
-                target=target,
-                passes=None if args.passes is None else ",".join(args.passes),
-                verify=args.verify,
-                data=args.data,
-                tolerance=args.tolerance,
-                progress=begin,
-                quantize=args.quantize,
-                port_types=arguments.pairs_of(args.port_type, "--port-type", "NAME=int8"),
-                **flags,
-            )
+            result = api.fix(args.model, args.output or api.DEFAULT_OUTPUT, progress=begin, **job)
     except (Refusal, VerificationError) as error:
+        outcome = with_remedy(error, args, job) if isinstance(error, Refusal) else error
         if args.report:
-            _write_report(args, target, flags, error)
-        raise
+            _write_report(args, target, flags, outcome)
+        raise outcome from None
     if args.report:
         _write_report(args, target or result.target, flags, result)
     if args.json:

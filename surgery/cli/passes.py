@@ -12,10 +12,23 @@ from .arguments import add_json_flag
 from .terminal import heading, say, say_json, styled, table
 
 SUMMARY = "list the repairs that --passes takes"
-EXAMPLES = "  surgery passes\n  surgery passes --json"
+EXAMPLES = "  surgery passes\n  surgery passes --all\n  surgery passes --json"
+_BY_SYMPTOM = {
+    "freeze": "a graph has variables, dropout, or Switch and Merge on a training flag",
+    "fold-bn": "there is no kernel for FusedBatchNorm",
+    "flex-to-builtin": "a .tflite has Flex ops",
+    "fold-state": "a pruned model fails on VAR_HANDLE",
+    "state-to-io": "the runtime has no variables, or your code should hold the state",
+    "unroll": "the runtime has no loops, or a loop is slow",
+    "fuse-lstm": "an LSTM should be one op",
+    "save-ram": "the arena is too large",
+    "save-flash": "the file is too large",
+    "dequantize-model": "a quantized model should run in float",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="also list the steps that --target chooses by itself")
     add_json_flag(parser)
 
 
@@ -44,6 +57,11 @@ def run(args: argparse.Namespace) -> int:
     entries = catalogue()
     if args.json:
         say_json({"passes": entries})
+        return 0
+    if not args.all:
+        table([[name, symptom] for name, symptom in _BY_SYMPTOM.items()], ["pass", "name it in --passes when"])
+        say()
+        say(f"--target picks the passes that a runtime needs, so few need naming. --all lists all {len(entries)}.")
         return 0
     say(styled("Passes over the whole graph", "bold"))
     rows = [[entry["name"], entry["runs"], entry["summary"]] for entry in entries if entry["kind"] == "graph"]

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from ..errors import Blocker, Reason, Refusal
 from ..ir import CONST, FLOATS, INPUT, NONE, Graph, Model, Node, Value
+from ..ir.traits import find_trait
+from ..ops.traits import SizedByData
 from ..rewrite import Context, Failure
 
 _REASONS_SHOWN = 2
@@ -32,7 +34,7 @@ def unrepaired_blockers(context: Context, failures: Sequence[Failure]) -> list[B
     for failure in failures:
         groups.setdefault((failure.node.source[0], failure.node.op, failure.objection), []).append(failure)
     cuts = _Cuts(context.model, [failure.node for failure in failures])
-    blockers = []
+    blockers, following = [], _consequences(context.model, {failure.node for failure in failures})
     for (source_op, op, objection), group in groups.items():
         first = group[0]
         became = "" if _letters(op) in _letters(source_op) else f"it needs {display_op(op)}: "
@@ -45,10 +47,21 @@ def unrepaired_blockers(context: Context, failures: Sequence[Failure]) -> list[B
         advice = _port_type(context, first.node) or (
             None if reason.flag and not first.node.graphs else cuts.advice(first.node)
         )
-        blockers.append(
-            Blocker(display_op(source_op), nodes, reason, None, advice, context.target.runtime_error(first.node))
-        )
+        follows = all(failure.node in following for failure in group)
+        error = context.target.runtime_error(first.node)
+        blockers.append(Blocker(display_op(source_op), nodes, reason, None, advice, error, follows))
     return blockers
+
+
+def _consequences(model: Model, refused: set[Node]) -> set[Node]:
+    """The nodes after a refused op whose size depends on the data. Another such op is a cause of its own."""
+    causes = {node for node in refused if find_trait(node.hub_op, SizedByData)}
+    found: set[Node] = set()
+    for graph in model.all_graphs() if causes else ():
+        for node in graph.ordered():
+            if any(value.node in causes or value.node in found for value in node.inputs):
+                found.update([node, *(inner for nested in node.graphs for inner in nested.walk())])
+    return found - causes
 
 
 def _port_type(context: Context, node: Node) -> str | None:

@@ -15,7 +15,7 @@ from ..errors import Refusal, SurgeryError, UsageError, VerificationError
 from ..ir import Model
 from ..rewrite import Bindings, Context, pipeline
 from . import compiling, quantizing
-from .blockers import refusal, unrepaired_blockers
+from .blockers import display_op, refusal, unrepaired_blockers
 from .budgets import within_budget
 from .counting import ops_as_read, ops_as_written
 from .memory import as_read, measure
@@ -44,6 +44,7 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
     progress("repairing")
     repair = partial(_repair, keeps_reference=checking.mode != "off")
     context, reference = preferring_older(context, lambda job: within_budget(job, repair))
+    _explain_idle_passes(context)
     model = context.model
     progress("writing")
     with _staging(context, output, format) as (path, *weights):
@@ -83,6 +84,17 @@ def _repair(first: Context, keeps_reference: bool) -> tuple[Context, Model | Non
         if not (failures := pipeline.repair(context)):
             return context, reference
     raise refusal(context, failures)
+
+
+def _explain_idle_passes(context: Context) -> None:
+    """A pass that the user named either acts, or says why it did not."""
+    acted = {name for item in context.passes if item.name in context.changes for name in (item.name, *item.part_of)}
+    explained = {note.text.partition(" ")[0] for note in context.notes}
+    for name in sorted(context.requested - acted - explained) if context.chose_passes else ():
+        reasons = [f"{display_op(op)}: {why}" for (own, op), why in context.declined.items() if own == name]
+        context.warn(
+            f"{name} changed nothing: {next(iter(reasons), 'the model has nothing of the kind that it rewrites')}"
+        )
 
 
 @contextmanager

@@ -112,7 +112,7 @@ def plan_job(
     known = {item.name for item in available}
     for name in sorted(names - known - {NO_PASSES}):
         raise UsageError(f"there is no pass '{name}'.{did_you_mean(name, known)} `surgery passes` lists them.")
-    converts = format != model.format
+    converts, chose_passes = format != model.format, bool(names)
     if target is None and not names:
         if format == "pb":
             names = {item.name for item in available if item.role is Role.PREPARES}
@@ -124,4 +124,6 @@ def plan_job(
         target = format_target(format, keeps_flex=format == "tflite" and not lowers)
     if names == {NO_PASSES} and not cleanup and bindings == Bindings():
         available = []
-    return Context(model, target, available, frozenset(names - {NO_PASSES}), cleanup, bindings, limits)
+    return Context(
+        model, target, available, frozenset(names - {NO_PASSES}), cleanup, bindings, limits, chose_passes=chose_passes
+    )

@@ -1,5 +1,6 @@
 """Registers the hub op set, which is TensorFlow's and a few ops that it lacks."""
 
+from ..ir.traits import give_traits
 from . import (  # noqa: F401
     activations,
     audio,
@@ -25,3 +26,13 @@ from . import (  # noqa: F401
     slicing,
     sparse,
 )  # fmt: skip
+from .traits import SizedByData
+
+for _name in (
+    "Where",
+    "Unique",
+    "ListDiff",
+    "DynamicPartition",
+    *(f"NonMaxSuppression{v}" for v in ("", "V2", "V3", "V4", "V5")),
+):
+    give_traits(f"tf.{_name}", SizedByData())

@@ -62,6 +62,10 @@ class Slicing:
     index: Sequence[slice | int | None]
 
 
+class SizedByData:
+    """The size of the op's result depends on the values of its operands."""
+
+
 class FusesActivation:
     """The op applies the function that its attribute `OPTION` names to its result."""
 

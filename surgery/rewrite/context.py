@@ -73,6 +73,7 @@ class Context:
     bindings: Bindings = field(default_factory=Bindings)
     limits: Limits = field(default_factory=Limits)
     observer: Callable[[Sequence[str], Model], None] | None = None
+    chose_passes: bool = field(default=False, kw_only=True)  # `requested` is the user's own list
     fixes_batch: bool = False  # the target takes an open batch, but not with this model's ops
     notes: list[Note] = field(default_factory=list)
     changes: dict[str, Change] = field(default_factory=dict)
@@ -148,6 +149,7 @@ class RuleBuilder(Builder):
         self.variables = context.model.variables
         self.limits = context.limits
         self.notes: list[Note] = []
+        self.unwanted = ""  # an op that the user has asked a rule to replace, so that the target counts as lacking it
 
     @property
     def target(self) -> Target:
@@ -158,7 +160,7 @@ class RuleBuilder(Builder):
 
         A rule that only trades an op for its peer asks this first, so that legalization does not wander in circles.
         """
-        return any(map(self.target.computes, ops))
+        return any(self.target.computes(op) for op in ops if op != self.unwanted)
 
     def reads_conditions(self, count: int | None) -> bool:
         """Whether the target can make numbers of so many bools. Early releases of TFLite Micro can only compare."""

@@ -27,6 +27,7 @@ def stage(rule: Rule, node: Node, context: Context) -> Replacement | None:
     if not rule.quantized and node.is_quantized:
         return None
     b = RuleBuilder(context)
+    b.unwanted = node.op if rule.name in context.requested else ""
     try:
         returned = rule.function(node, b)
     except SurgeryError:

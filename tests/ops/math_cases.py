@@ -99,6 +99,7 @@ def signals():
         yield case(
             "AudioSpectrogram", floats(samples, 2), window_size=width, stride=stride, magnitude_squared=width < 9
         )
+    yield case("CombinedNonMaxSuppression", floats(1, 6, 2, 4), floats(1, 6, 2), 3, 4, 0.3, 0.1)
     yield case("Mfcc", floats(1, 3, 257, low=0.1), 16000)
     limits = {"lower_frequency_limit": 300.0, "upper_frequency_limit": 3000.0}
     yield case("Mfcc", floats(2, 3, 65, low=0.1), 8000, filterbank_channel_count=12, dct_coefficient_count=5, **limits)

@@ -27,7 +27,7 @@ _HARMLESS_ENDINGS = (
 )
 
 
-class _NotYet(LookupError):
+class _NotYet(KeyError):
     """A layer's input has not been built yet."""
 
 

@@ -1,0 +1,65 @@
+"""Ends a refusal with a command that has been tried."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .. import api
+from ..errors import Refusal, SurgeryError
+from ..ir import Graph
+from ..jobs import plan
+from ..jobs.remedies import Remedy, find_remedy
+from ..jobs.verify import bind_as_it_is
+from ..rewrite import Bindings
+
+_REPLACED = ("--inputs", "--outputs", "--shape")
+
+
+def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any]) -> Refusal:
+    """`flags` are the arguments of the job that was refused."""
+
+    def bound(bindings: Bindings) -> Graph:
+        model = api.load(args.model, checkpoint=args.checkpoint, limits=flags["limits"])
+        return bind_as_it_is(model, bindings, flags["limits"]).model.graph
+
+    def attempt(remedy: Remedy) -> object:
+        cut, passes = remedy.bindings, ",".join([*(args.passes or ()), *remedy.passes]) or None
+        changes: dict[str, Any] = {
+            "inputs": ",".join(cut.inputs),
+            "outputs": ",".join(cut.outputs),
+            "shapes": cut.shapes,
+            "passes": passes,
+        }
+        with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
+            return api.fix(args.model, args.output and Path(folder, Path(args.output).name), **flags | changes)
+
+    given = plan.make_bindings(*(flags[name] for name in ("inputs", "outputs", "shapes", "values", "signature")))
+    try:
+        remedy = find_remedy(given, refusal, bound, attempt) if refusal.blockers else None
+    except SurgeryError:
+        remedy = None
+    if remedy is None:
+        return refusal
+    lines = [" ".join(["This works.", *dict.fromkeys(remedy.caveats)]), "  " + _command(args.typed, remedy)]
+    return Refusal(refusal.headline, refusal.blockers, "\n".join(lines))
+
+
+def _command(typed: Sequence[str], remedy: Remedy) -> str:
+    pairs = zip(["", *typed], typed)
+    words = [word for before, word in pairs if before not in _REPLACED and word.partition("=")[0] not in _REPLACED]
+    cut = remedy.bindings
+    added = [
+        ("--inputs", ",".join(cut.inputs)),
+        ("--outputs", ",".join(cut.outputs)),
+        ("--passes", ",".join(remedy.passes)),
+    ]
+    for name, shape in cut.shapes.items():
+        added.append(("--shape", f"{name}={','.join('-1' if size is None else str(size) for size in shape)}"))
+    for flag, value in added:
+        words += [] if not value else [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+    return shlex.join(["surgery", *words])

@@ -1,0 +1,142 @@
+"""Looks for the flags that make a refused job succeed, by trying them on copies of the model."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..errors import Blocker, Refusal, SurgeryError
+from ..ir import CONST, FLOATS, INPUT, NONE, Graph, Node, Value, infer_graph
+from ..rewrite import Bindings
+
+_MOST_TRIALS = 8
+_SECONDS = 30
+_GUESSED_SIZE = 64
+_MOST_PORTS = 8
+_CUT_OFF = "It cuts the model, so your own code must compute whatever comes before --inputs and after --outputs."
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """All the model flags of the new job, the passes that it adds, and what the user should know of it."""
+
+    bindings: Bindings
+    passes: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+
+
+def find_remedy(
+    given: Bindings,
+    refusal: Refusal,
+    bound: Callable[[Bindings], Graph],
+    attempt: Callable[[Remedy], object],
+) -> Remedy | None:
+    """The remedy that keeps most of the model. `attempt` runs the job; `bound` gives its graph before any repair."""
+    deadline, tried = time.monotonic() + _SECONDS, list[Remedy]()
+
+    def search(base: Remedy, blockers: Sequence[Blocker]) -> Remedy | None:
+        for remedy in _candidates(base, blockers, bound(base.bindings)):
+            if len(tried) >= _MOST_TRIALS or time.monotonic() > deadline or remedy in tried:
+                continue
+            tried.append(remedy)
+            try:
+                attempt(remedy)
+            except Refusal as next_refusal:
+                if found := search(remedy, next_refusal.blockers):
+                    return found
+            except SurgeryError:
+                continue
+            else:
+                return remedy
+        return None
+
+    return search(Remedy(given), refusal.blockers)
+
+
+def _candidates(base: Remedy, blockers: Sequence[Blocker], graph: Graph) -> Iterator[Remedy]:
+    infer_graph(graph)
+    open_inputs = [value for value in graph.inputs if value.shape and None in value.shape]
+    if open_inputs:
+        shapes = {value.label: _guessed_shape(value) for value in open_inputs}
+        bindings = replace(base.bindings, shapes={**base.bindings.shapes, **shapes})
+        yield Remedy(bindings, base.passes, (*base.caveats, "Put your own sizes in --shape."))
+    offered = {name: None for blocker in blockers for name in re.findall(r"--passes ([\w-]+)", blocker.reason)}
+    if offered and not base.passes:
+        yield Remedy(base.bindings, tuple(offered), base.caveats)
+    names = {name for blocker in blockers for name in blocker.nodes}
+    refused = {node for node in graph.nodes if names & {inner.name for inner in _with_nested(node)}}
+    head = {node for node in refused if _is_early(node)}
+    for early in dict.fromkeys(map(frozenset, (head, (), refused))):
+        if bindings_after := _cut(base.bindings, graph, early, refused - early):
+            yield Remedy(bindings_after, base.passes, (*base.caveats, _CUT_OFF))
+
+
+def _guessed_shape(value: Value) -> tuple[int, ...]:
+    return tuple(size or (_GUESSED_SIZE if axis else 1) for axis, size in enumerate(value.shape or ()))
+
+
+def _with_nested(node: Node) -> list[Node]:
+    return [node, *(inner for nested in node.graphs for inner in nested.walk())]
+
+
+def _reached(start: Sequence[Node] | frozenset[Node] | set[Node], step: Callable[[Node], list[Node]]) -> set[Node]:
+    found, pending = set(start), list(start)
+    while pending:
+        fresh = set(step(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def _producers(node: Node) -> list[Node]:
+    return [value.node for value in node.inputs]
+
+
+def _users(node: Node) -> list[Node]:
+    return [user for value in node.outputs for user, _ in value.uses]
+
+
+def _is_early(node: Node) -> bool:
+    """Whether more of the model's weights come after a node than before it."""
+
+    def weight(nodes: set[Node]) -> tuple[int, int]:
+        constants = {value for other in nodes for value in other.inputs if value.node.op == CONST and value.rank}
+        return sum(value.type.size or 0 for value in constants if value.dtype in FLOATS or value.type.quant), len(nodes)
+
+    return weight(_reached([node], _users)) > weight(_reached([node], _producers))
+
+
+def _cut(bindings: Bindings, graph: Graph, early: frozenset[Node], late: set[Node]) -> Bindings | None:
+    """The flags that leave out the `early` nodes with all before them, and the `late` ones with all after them."""
+    varying = _reached([value.node for value in graph.inputs], _users)
+    entries = [node for node in graph.nodes if node.op in ("tf.Enter", "tf.RefEnter")]
+    in_loops = _reached(entries, lambda node: [] if node.op.endswith("Exit") else _users(node))
+
+    def is_port(value: Value) -> bool:
+        is_plain = value.node not in in_loops and not value.node.op.startswith(("tf.TensorArray", "tf.TensorList"))
+        return is_plain and (value.dtype in FLOATS or value.type.quant is not None)
+
+    behind, outputs = _reached(late, _users), dict[str, Value]()
+    pending = list(graph.outputs)
+    for value in pending:
+        if value.node not in behind and (value.is_output or is_port(value)):
+            if value.node in varying and value.node.op != INPUT:
+                outputs[graph.output_names[graph.outputs.index(value)] if value.is_output else value.label] = value
+        else:
+            pending += [operand for operand in dict.fromkeys(value.node.inputs) if operand not in pending]
+    ahead, inputs = _reached(early, _producers) & varying, dict[str, Value]()
+    for value in (pending := list(outputs.values())):
+        if value.node.op == INPUT or value.node in ahead:
+            inputs[value.label] = value
+        elif value.node.op not in (CONST, NONE):
+            pending += [operand for operand in dict.fromkeys(value.node.inputs) if operand not in pending]
+    outputs = {name: value for name, value in outputs.items() if value.node not in ahead}
+    is_empty = all(x.node in ahead or x.node.hub_op in (INPUT, CONST, NONE, "tf.Identity") for x in pending)
+    if is_empty or max(len(outputs), len(inputs)) > _MOST_PORTS:
+        return None
+    shapes = {name: shape for name, shape in bindings.shapes.items() if name in inputs or not early}
+    shapes |= {name: x.shape for name, x in inputs.items() if x.node.op != INPUT and x.shape is not None}
+    named_inputs = tuple(inputs) if early else bindings.inputs
+    return replace(bindings, inputs=named_inputs, outputs=tuple(outputs) if late else bindings.outputs, shapes=shapes)

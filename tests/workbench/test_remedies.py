@@ -1,0 +1,92 @@
+"""What a refusal says, and that the command at its end works."""
+
+import shlex
+
+import numpy as np
+import pytest
+from support.fixtures import FIXTURES, model_path
+
+import surgery
+from surgery.cli import main
+from surgery.jobs import plan
+from surgery.targets import target_names
+from surgery.testing import build_model, f32, i32, one_op, u8, weights
+
+
+def detector(b, image):
+    features = b.op("tf.Conv2D", b.cast(image, "float32"), weights(3, 3, 3, 5), strides=(1, 1, 1, 1), padding="SAME")
+    boxes, scores = b.emit("tf.SplitV", b.reshape(b.op("tf.Relu", features), [-1, 5]), [4, 1], 1, num_split=2)
+    picked = b.op("tf.NonMaxSuppressionV3", boxes, b.reshape(scores, [-1]), 5, 0.5, 0.1)
+    return b.op("tf.Floor", b.op("tf.GatherV2", boxes, b.op("tf.Add", picked, 0), 0))
+
+
+def refused(capsys, *words):
+    assert main(["fix", *map(str, words)]) == 1
+    return capsys.readouterr().err
+
+
+def paste(message):
+    assert "This works." in message
+    _, *words = shlex.split(message.splitlines()[-1])
+    return main(words)
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_the_cause_leads_and_a_cut_at_both_ends_follows(capsys):
+    surgery.save(build_model({"image": u8(1, 6, 6, 3)}, detector), "it's.pb")
+    message = refused(capsys, "it's.pb", "--target", "opencv", "--shape=image=1,6,6,3", "-o", "cut.pb")
+    assert "NonMaxSuppressionV3 (" in message and "That is also why" in message and "GatherV2 (" not in message
+    assert "--inputs" in message and "--outputs" in message and len(message) < 1000
+    assert paste(message) == 0
+    assert "tf.Conv2D" in {node.op for node in surgery.load("cut.pb").walk()}
+
+
+def test_every_blocker_is_still_listed():
+    with pytest.raises(surgery.Refusal) as raised:
+        surgery.fix(build_model([u8(1, 6, 6, 3)], detector), target="opencv")
+    assert {"GatherV2": True, "NonMaxSuppressionV3": False}.items() <= {
+        b.op: b.follows for b in raised.value.blockers
+    }.items()
+
+
+def test_no_command_is_offered_when_none_works(capsys):
+    surgery.save(one_op("tf.Unique", i32(4)), "m.pb")
+    assert "surgery fix" not in refused(capsys, "m.pb", "--target", "tflite-micro")
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.iterdir() if any(path.glob("model.[pt][bf]*"))))
+def test_each_command_that_a_fixture_is_offered_works(name, capsys):
+    for target in target_names():
+        if main(["fix", str(model_path(name)), "--target", target, "--verify", "off"]):
+            message = capsys.readouterr().err
+            assert "internal error" not in message and ("This works." not in message or paste(message) == 0)
+
+
+def test_a_named_rule_acts_though_the_target_has_its_op():
+    result = surgery.fix(one_op("tf.Minimum", f32(2, 3), np.float32(2)), passes="extremum-to-relu")
+    assert "Minimum" not in result.ops_after and result.verdict.status == "verified"
+
+
+def test_a_named_pass_that_does_nothing_says_so():
+    model = one_op("tf.Relu", f32(2))
+    assert [note.text[:22] for note in surgery.fix(model, passes="unroll").notes] == ["unroll changed nothing"]
+    assert not surgery.fix(model).notes
+
+
+def test_the_few_passes_fit_one_screen_and_are_real(capsys):
+    assert main(["passes"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) < 24
+    assert {line.split()[0] for line in lines[1:-2]} <= {item.name for item in plan.installed_passes()}
+
+
+@pytest.mark.parametrize("target", ["tflite-micro", "onnx"])
+def test_an_axis_that_is_computed_crashes_no_pass(target):
+    try:
+        assert surgery.fix(one_op("tf.ExpandDims", f32(2, 3), i32()), target=target).verdict.status == "verified"
+    except surgery.Refusal as refusal:
+        assert target == "tflite-micro" and "ExpandDims" in str(refusal)
