@@ -58,3 +58,15 @@ def test_every_limit_is_documented():
     text = (ROOT / "docs" / "commands.md").read_text()
     for limit in fields(surgery.Limits):
         assert f"| `--max-{limit.name.replace('_', '-')}` | {limit.default:,} |" in text
+
+
+def test_the_readme_shows_what_is_printed(tmp_path, monkeypatch):
+    """But for the figures, which depend on the runtime's release."""
+    (tmp_path / "fixtures").symlink_to(FIXTURES)
+    monkeypatch.chdir(tmp_path)
+    shown = re.findall(r"```sh\nsurgery (.*)\n```\n\n```text\n([^`]*)```", (ROOT / "README.md").read_text())
+    assert len(shown) == 2
+    for command, text in shown:
+        printed = surgery_command(*shlex.split(command, comments=True)).out
+        wanted, got = (re.sub(r"\d[\d.,e-]*", "0", part).splitlines() for part in (text, printed))
+        assert set(wanted) <= set(got)
