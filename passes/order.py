@@ -10,7 +10,10 @@ from enum import IntEnum
 class Bind(IntEnum):
     UNUSED_SUBGRAPHS = -10
     INTERFACE = 0
+    PIXELS = 40
     PORT_TYPES = 50
+    LAYOUTS = 60
+    NAMES = 70
 
 
 class Freeze(IntEnum):
@@ -53,6 +56,7 @@ class Loops(IntEnum):
 
 class Fuse(IntEnum):
     COMPLEX_NUMBERS = -30
+    PIXEL_SCALES = -30
     LEFT_TRANSPOSES = -20
     BATCH_NORM_TO_ARITHMETIC = -1
     BATCH_NORM = 0

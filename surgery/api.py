@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import formats
-from .errors import UsageError
+from .errors import UsageError, VerificationError
 from .ir import Model
 from .ir.collector import collector_paused
 from .jobs import plan
 from .jobs.check import Findings, find_blockers
 from .jobs.fix import VERIFY_MODES, Checking, Progress, run_fix
 from .jobs.results import Repaired
+from .jobs.samples import with_samples
 from .limits import Limits
-from .rewrite.context import Options
+from .rewrite.context import Note, Options
 
 if TYPE_CHECKING:
     from .verification import Verdict
 
 PathName = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int | None]]
+PixelRange = str | Sequence[float]
 
 # As the `output` of `fix`: the name that the command line would choose, in the current folder.
 DEFAULT_OUTPUT = Path("NAME.fixed.EXT")
@@ -78,6 +81,10 @@ def fix(
     flash: int | None = None,
     chip: str | None = None,
     runtime_python: PathName | None = None,
+    layouts: Mapping[str, str] | None = None,
+    renames: Mapping[str, str] | None = None,
+    pixel_range: PixelRange | None = None,
+    sample_rate: int | None = None,
 ) -> Repaired:
     """Repair a model for `target`, or run `passes` on it, and verify the result. Writes `output` if one is named.
 
@@ -101,11 +108,31 @@ def fix(
             plan.check_output(path, model)
         bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
         context = plan.plan_job(loaded, format, chosen, passes, bindings, limits)
-        context.options = Options(
-            quantize, data, tolerance, dict(port_types or {}), ram, flash, chip, _text(runtime_python)
+        options = Options(
+            quantize=quantize,
+            data=data,
+            tolerance=tolerance,
+            port_types=dict(port_types or {}),
+            ram=ram,
+            flash=flash,
+            chip=chip,
+            runtime_python=_text(runtime_python),
+            layouts=dict(layouts or {}),
+            renames=dict(renames or {}),
+            pixel_range=pixel_range,
+            sample_rate=sample_rate,
         )
+        if (layouts or renames) and not context.passes:
+            raise UsageError(f"{'--layout' if layouts else '--rename'} cannot be combined with --passes none")
+        context.options, notes = with_samples(options, loaded, bindings, limits)
         loaded.path = _plain_file(model, loaded)
-        return run_fix(context, format, path, Checking(verify, loaded.path), report)
+        try:
+            result = run_fix(context, format, path, Checking(verify, loaded.path), report)
+        except VerificationError as error:  # a wrong guess about the data may be the cause
+            error.args = ("\n".join([str(error), *map(_spelt, notes)]),)
+            raise
+        result.notes[:0] = notes
+        return result
 
 
 def check(
@@ -149,6 +176,8 @@ def verify(
     limits: Limits | None = None,
     target: plan.TargetChoice | None = None,
     runtime_python: PathName | None = None,
+    pixel_range: PixelRange | None = None,
+    sample_rate: int | None = None,
 ) -> Verdict:
     """Compare two models, of any formats. The model flags describe `before`. A mismatch is a verdict, not an error."""
     from .jobs.verify import compare_files
@@ -160,7 +189,15 @@ def verify(
         bindings = plan.make_bindings(inputs, outputs, shapes, values, signature)
         files = _plain_file(before, first), _plain_file(after, second)
         options = Options(data=data, tolerance=tolerance, runtime_python=_text(runtime_python))
-        return compare_files(first, second, files, bindings, plan.resolve_target(target), options, limits)
+        options = replace(options, pixel_range=pixel_range, sample_rate=sample_rate)
+        options, notes = with_samples(options, first, bindings, limits)
+        verdict = compare_files(first, second, files, bindings, plan.resolve_target(target), options, limits)
+        verdict.warnings += map(_spelt, notes)
+        return verdict
+
+
+def _spelt(note: Note) -> str:
+    return f"{note.kind}: {note.text}"
 
 
 def _plain_file(source: Any, loaded: Model) -> Path | None:

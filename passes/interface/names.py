@@ -20,6 +20,9 @@ class Names:
             self.output_keys.update(signature.outputs)
             for table, keys in ((self._inputs, signature.inputs), (self._outputs, signature.outputs)):
                 table.update({key: table[name] for key, name in keys.items() if name in table and key not in table})
+        for name, edit in graph.edited_ports.items():  # flags use the old names
+            for table in (self._inputs, self._outputs):
+                table.update(dict.fromkeys(edit.old_names, table[name]) if name in table else {})
 
     @cached_property
     def _tensors(self) -> dict[str, Value]:

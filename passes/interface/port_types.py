@@ -22,6 +22,7 @@ from ..order import Bind, Quantize
 from ..quantize.conversions import EIGHT_BIT, other_sign
 from ..quantizer.ranges import covered_by, type_for
 from .names import Names
+from .native import cast
 
 
 @graph_pass("port-types", Phase.BIND, priority=Bind.PORT_TYPES)
@@ -57,7 +58,7 @@ def _retype(graph: Graph, name: str, value: Value, dtype: str, context: Context)
     old, new = value.type, _new_type(name, value, is_input, dtype)
     if is_input:
         value.type = new
-        inner = _convert(b, value, old)
+        inner = _convert(b, context.model, value, old)
         b.add_to(graph)
         graph.replace_uses(value, inner)
         for user in [user for user, _ in inner.uses if user.op == "tfl.QUANTIZE"]:
@@ -66,7 +67,7 @@ def _retype(graph: Graph, name: str, value: Value, dtype: str, context: Context)
                 graph.replace_uses(user.output, value)
     else:
         is_undone = value.node.op == "tfl.DEQUANTIZE" and new.quant is not None
-        result = _convert(b, value.node.inputs[0] if is_undone else value, new)
+        result = _convert(b, context.model, value.node.inputs[0] if is_undone else value, new)
         b.add_to(graph)
         graph.outputs = [result if output is value else output for output in graph.outputs]
     for node in b.nodes:
@@ -90,7 +91,8 @@ def _new_type(name: str, value: Value, is_input: bool, dtype: str) -> Type:
     if integers.is_real(value) and dtype in EIGHT_BIT:
         raise UsageError(
             f"--port-type {name}={dtype}: the model computes with it in float, so it has no scale. "
-            "--quantize int8 with --data finds one, if the ops next to it have integer kernels"
+            "--quantize int8 with --data finds one, if the ops next to it have integer kernels. "
+            "An image can become uint8 without that, if --pixel-range says what the model takes, such as 0,1"
         )
     raise UsageError(
         f"--port-type {name}={dtype}: it is {value.type}. A quantized port can become int8, uint8 or float32, "
@@ -98,8 +100,9 @@ def _new_type(name: str, value: Value, is_input: bool, dtype: str) -> Type:
     )
 
 
-def _convert(b: Builder, x: Value, type: Type) -> Value:
+def _convert(b: Builder, model: Model, x: Value, type: Type) -> Value:
     if x.type.is_stored_like(type):
         return x
-    op = "tfl.QUANTIZE" if type.quant else "tfl.DEQUANTIZE" if x.is_quantized else "tfl.CAST"
-    return b.emit(op, x, types=[type])[0]
+    if not (type.quant or x.is_quantized):
+        return cast(b, model, x, type.dtype)
+    return b.emit("tfl.QUANTIZE" if type.quant else "tfl.DEQUANTIZE", x, types=[type])[0]

@@ -12,6 +12,11 @@ from ..errors import UsageError
 from ..limits import Limits
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+_PORT_FLAGS = {
+    "--port-type": ("port_types", "NAME=TYPE", "give one another type: int8, uint8, int32 or float32"),
+    "--layout": ("layouts", "NAME=nhwc", "put an image's channels last (nhwc) or first (nchw)"),
+    "--rename": ("renames", "OLD=NEW", "give one another name"),
+}
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -33,10 +38,35 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_comparison_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", metavar="FILE.npz", help="compare on these inputs instead of generated ones")
+    parser.add_argument("--data", metavar="PATH", help="real inputs: an .npz, an .npy, or a folder of photos or sounds")
+    parser.add_argument(
+        "--pixel-range", metavar="LOW,HIGH", help="what the model takes for black and white, such as 0,1; or imagenet"
+    )
+    parser.add_argument("--sample-rate", metavar="HZ", type=int, help="the rate that the model hears (default 16000)")
+    # Or argparse would take the -1,1 of a range for a flag.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.add_argument(
         "--tolerance", metavar="X", type=float, help="the error allowed, as a share of each output's largest value"
     )
+
+
+def comparison_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The data and the tolerance, as the library's keyword arguments."""
+    return {name: getattr(args, name) for name in ("data", "pixel_range", "sample_rate", "tolerance")}
+
+
+def add_port_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs and outputs (repeatable; NAME is the old name)")
+    for flag, (_, form, text) in _PORT_FLAGS.items():
+        group.add_argument(flag, metavar=form, action="append", default=[], help=text)
+
+
+def port_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The edits of inputs and outputs, as the library's keyword arguments."""
+    return {
+        keyword: pairs_of(getattr(args, flag[2:].replace("-", "_")), flag, form)
+        for flag, (keyword, form, _) in _PORT_FLAGS.items()
+    }
 
 
 def add_runtime_flag(parser: argparse.ArgumentParser) -> None:

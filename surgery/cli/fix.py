@@ -39,9 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quantize", choices=("int8", "int16", "weights", "float16"), help="int8 and int16 are calibrated on --data"
     )
-    parser.add_argument(
-        "--port-type", metavar="NAME=TYPE", action="append", default=[], help="give an input or output another type"
-    )
+    arguments.add_port_flags(parser)
     arguments.add_comparison_flags(parser)
     arguments.add_runtime_flag(parser)
     arguments.add_budget_flags(parser)
@@ -60,10 +58,9 @@ def run(args: argparse.Namespace) -> int:
         "target": target,
         "passes": None if args.passes is None else ",".join(args.passes),
         "verify": args.verify,
-        "data": args.data,
-        "tolerance": args.tolerance,
         "quantize": args.quantize,
-        "port_types": arguments.pairs_of(args.port_type, "--port-type", "NAME=int8"),
+        **arguments.port_flags(args),
+        **arguments.comparison_flags(args),
         **flags,
     }
     try:
@@ -96,7 +93,7 @@ def _write_report(
     from .report import render
 
     findings = api.check(args.model, target, **flags) if target else None
-    page = render(Path(args.model).name, findings, outcome)
+    page = render(Path(args.model).name, findings, outcome, args.typed)
     with formats.staged_output(args.report) as staged:
         staged.write_text(page, encoding="utf-8")
 

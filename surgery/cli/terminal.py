@@ -9,10 +9,12 @@ import shutil
 import sys
 import textwrap
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..progress import listening
 from ..rewrite import Note
 
 _COLOURS = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
@@ -114,23 +116,25 @@ def some_of(names: Sequence[str], shown: int = 3) -> str:
 def progress(stages: int) -> Iterator[Callable[[str], None]]:
     """Gives a function to call as each stage begins. A bar appears on a terminal, once the work has taken a while."""
     begun: list[str] = []
-    finished = threading.Event()
+    finished, count = threading.Event(), deque([""], maxlen=1)
 
     def draw() -> None:
         if finished.wait(_QUIET_SECONDS):
             return
         from tqdm import tqdm
 
-        with tqdm(total=stages, leave=False, bar_format="{desc:16} {bar:24} {elapsed}") as bar:
+        with tqdm(total=stages, leave=False, bar_format="{desc:16} {bar:24} {elapsed}{postfix}") as bar:
             while not finished.wait(0.2):
                 bar.n = min(max(len(begun) - 1, 0), stages)
+                bar.set_postfix_str(count[0], refresh=False)
                 bar.set_description_str(begun[-1] if begun else "")
 
     painter = threading.Thread(target=draw, daemon=True)
     if sys.stderr.isatty():
         painter.start()
     try:
-        yield begun.append
+        with listening(count.append):
+            yield begun.append
     finally:
         finished.set()
         if painter.is_alive():

@@ -41,10 +41,9 @@ def run(args: argparse.Namespace) -> int:
         verdict = api.verify(
             args.before,
             args.after,
-            data=args.data,
-            tolerance=args.tolerance,
             target=args.target,
             runtime_python=args.runtime_python,
+            **arguments.comparison_flags(args),
             **flags,
         )
     if args.json:

@@ -31,6 +31,7 @@ from ..ir.inference import evaluate
 from ..ir.sharing import derived
 from ..ir.traits import ops_with, spellings_of
 from ..jobs.calibration import run_on_data
+from ..ops import pictures
 from ..ops.declare import composite, expand, primitive
 from ..ops.sizes import normalize_axes, product, shape_of_rank
 from ..ops.traits import Convolution, FusesActivation, Layer, Recurrent, Slicing, Sliding
@@ -53,7 +54,7 @@ __all__ = [  # noqa: RUF022
     "Window", "bias_quant", "derived", "is_channels_first", "normalize_axes", "numpy_dtype", "product", "quantized_as",
     "real", "real_operands", "shape_of_rank", "stored_bytes",
     # Quantizing
-    "integers", "run_on_data",
+    "integers", "pictures", "run_on_data",
     # Ops and their traits
     "Convolution", "FusesActivation", "Layer", "Recurrent", "Slicing", "Sliding", "composite", "expand", "ops_with",
     "primitive", "spellings_of",

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 
 from ..errors import ModelError
 from .node import INPUT, Effect, Node, Value
-from .types import Type
+from .types import Array, Type
 
 _CONTROL = -1  # the key of an ordering edge; a data edge's key is the operand's position
 
@@ -52,6 +52,15 @@ class _Edges(nx.MultiDiGraph):
         return self._pred[node]
 
 
+class PortEdit(NamedTuple):
+    """How the user had a port changed: the names it had, the order its axes were put in, and for a float image that
+    became bytes, the scale and the offset that give the floats."""
+
+    old_names: tuple[str, ...] = ()
+    order: tuple[int, ...] = ()
+    pixels: tuple[Array, Array] | None = None
+
+
 class Graph:
     """Nodes with ordered `inputs` and `outputs`.
 
@@ -63,8 +72,17 @@ class Graph:
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.output_names: list[str] = []
+        self.edited_ports: dict[str, PortEdit] = {}
         self.origin: Any = None
         self._edges = _Edges()
+
+    @property
+    def port_names(self) -> list[str]:
+        """The names of the inputs, then of the outputs."""
+        return [*(value.label for value in self.inputs), *self.output_names]
+
+    def edit_of(self, port: str) -> PortEdit:
+        return self.edited_ports.get(port, PortEdit())
 
     @property
     def nodes(self) -> list[Node]:
@@ -260,6 +278,7 @@ class Graph:
         """An independent copy that shares only the arrays."""
         twin = Graph(self.name)
         twin.origin, twin.output_names = self.origin, list(self.output_names)
+        twin.edited_ports = dict(self.edited_ports)
         nodes = {node: twin.add(node.clone(())) for node in self._edges}
 
         def counterpart(value: Value) -> Value:

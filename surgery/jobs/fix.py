@@ -69,6 +69,8 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
             memory=memory,
             compile_command=compiling.compile_command(context.target, output),
             weights_path=output.with_name(weights[0].name) if output and weights else None,
+            inputs={value.label: value.type for value in model.graph.inputs},
+            outputs={name: value.type for name, value in zip(model.graph.output_names, model.graph.outputs)},
             _contents=None if output else path.read_bytes(),
             _limits=context.limits,
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import formats
 from ..errors import MissingExtra, UsageError
-from ..ir import CONST, INPUT, NONE, Model
+from ..ir import CONST, INPUT, NONE, Model, Type
 from ..limits import Limits
 from ..rewrite import Carried, Change, Note
 from ..targets.op_names import display_name
@@ -51,6 +51,8 @@ class Repaired:
     memory: Memory | None = None
     compile_command: str | None = None  # what turns the file into one that an accelerator runs
     weights_path: Path | None = None  # the external data of an ONNX model past 2 GB
+    inputs: dict[str, Type] = field(default_factory=dict)  # of the main entry point
+    outputs: dict[str, Type] = field(default_factory=dict)
     _contents: bytes | None = field(default=None, repr=False)
     _limits: Limits = field(default_factory=Limits, repr=False)
 
@@ -103,6 +105,8 @@ class Repaired:
             "format": self.format,
             "target": self.target,
             **(self.memory.as_dict() if self.memory else {}),
+            "inputs": {name: str(type) for name, type in self.inputs.items()},
+            "outputs": {name: str(type) for name, type in self.outputs.items()},
             "size_before": self.size_before,
             "size_after": self.size_after,
             "ops_before": dict(self.ops_before),

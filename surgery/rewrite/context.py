@@ -53,6 +53,10 @@ class Options:
     flash: int | None = None
     chip: str | None = None
     runtime_python: str | None = None
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    renames: Mapping[str, str] = field(default_factory=dict)
+    pixel_range: str | Sequence[float] | None = None
+    sample_rate: int | None = None
 
 
 @dataclass

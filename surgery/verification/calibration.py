@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import Refusal, UsageError
 from ..ir import Array, Graph, Model, Type, Value, numpy_dtype
 from ..ops.traits import Recurrent
+from ..progress import counted
 from ..rewrite import Context
 from ..runtimes import CannotEvaluate, EvaluationError, Evaluator
 from ..runtimes.evaluator import Observer
@@ -108,7 +109,7 @@ class _Feeder:
 
     def runs(self, evaluator: Evaluator) -> Iterator[list[Array]]:
         outputs: list[Array] = []
-        for number in self._chosen:
+        for number in counted(self._chosen, len(self._chosen), "calibrating on sample"):
             inputs = list(self._samples[number])
             for at, place in self._carried.items() if outputs else ():
                 inputs[at] = outputs[place]

@@ -22,7 +22,7 @@ from .doubts import reason_to_doubt
 from .float16 import with_float16
 from .measure import LOOSE, TIGHT, Tolerance, weakness
 from .pairing import InterfaceMismatch, pair, pinned_value
-from .runners import Evaluated, Outputs, Real, Runner, Side, Trial, runners
+from .runners import Evaluated, Outputs, Real, Runner, Side, Trial, runners, shapes_of
 from .samples import Sampler
 from .scoring import Score
 from .subject import Subject, reached_by_data
@@ -102,6 +102,7 @@ def _merged(verdicts: Sequence[Verdict], entries: int, warnings: Sequence[str]) 
         worst,
         runs=sum(verdict.runs for verdict in verdicts),
         outputs=outputs,
+        shapes={name: shapes for verdict in verdicts for name, shapes in verdict.shapes.items()},
         target_ran=all(verdict.target_ran for verdict in verdicts),
         warnings=list(dict.fromkeys([*warnings, *(text for verdict in verdicts for text in verdict.warnings)])),
     )
@@ -290,11 +291,12 @@ class _Comparison:
 
     def _verdict(self, status: Status, reason: str, score: Score) -> Verdict:
         runtimes = (score.before.title, score.after.title)
-        runs = sum(len(trial.runs) for trial in score.counted)
+        runs = [run for trial in score.counted for run in trial.runs]
         error = score.error if score.reports else None
         warnings = [*self._warnings, *score.warnings]
         reports, share, ran = list(score.reports.values()), score.tolerance.share, score.after.is_target
-        return Verdict(status, reason, runtimes, error, share, runs, reports, warnings, target_ran=ran)
+        verdict = Verdict(status, reason, runtimes, error, share, len(runs), reports, warnings, target_ran=ran)
+        return replace(verdict, shapes=shapes_of(self._before, runs))
 
     def _agreement(self, score: Score) -> Verdict:
         if not score.counted:

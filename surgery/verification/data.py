@@ -13,6 +13,7 @@ import numpy as np
 
 from ..errors import LimitError, UsageError, did_you_mean
 from ..ir import Array, Type, numpy_dtype
+from ..ir.graph import PortEdit
 from ..limits import Limits
 from .pairing import Entry, bare, pinned_value
 
@@ -38,7 +39,7 @@ def read_runs(data: Data, limits: Limits) -> list[dict[str, Array]]:
 def _read_archive(path: Any, limits: Limits) -> dict[str, Array]:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(
-            f"the data must be an .npz file or a mapping from input names to arrays, not {type(path).__name__}"
+            f"the data must be a path, an array, or a mapping from input names to arrays, not {type(path).__name__}"
         )
     try:
         with zipfile.ZipFile(path) as archive:
@@ -58,7 +59,13 @@ def covers(runs: Sequence[Mapping[str, Array]], entry: Entry, pinned: Mapping[st
 
 
 def _needed(entry: Entry) -> list[list[str]]:
-    return [names for names, value in zip(entry.input_names, entry.graph.inputs) if value.is_used]
+    return [names for names, value in zip(_input_names(entry), entry.graph.inputs) if value.is_used]
+
+
+def _input_names(entry: Entry) -> list[list[str]]:
+    """With those that an input had before --rename."""
+    edits = [entry.graph.edit_of(value.label) for value in entry.graph.inputs]
+    return [[*names, *map(bare, edit.old_names)] for names, edit in zip(entry.input_names, edits)]
 
 
 def feeds(
@@ -66,8 +73,9 @@ def feeds(
 ) -> list[list[Array]]:
     """The inputs of each run. Arrays that stack several samples become several runs."""
     result = []
+    inputs = list(zip(_input_names(entry), types, [entry.graph.edit_of(value.label) for value in entry.graph.inputs]))
     for arrays in runs:
-        stacks = [_samples(names, type, arrays, pinned, entry) for names, type in zip(entry.input_names, types)]
+        stacks = [_samples(*each, arrays, pinned, entry) for each in inputs]
         count = max(map(len, stacks), default=1)
         if any(len(stack) not in (1, count) for stack in stacks):
             raise UsageError("the data's arrays hold different numbers of samples")
@@ -76,7 +84,12 @@ def feeds(
 
 
 def _samples(
-    names: Sequence[str], type: Type, arrays: Mapping[str, Array], pinned: Mapping[str, Array], entry: Entry
+    names: Sequence[str],
+    type: Type,
+    edit: PortEdit,
+    arrays: Mapping[str, Array],
+    pinned: Mapping[str, Array],
+    entry: Entry,
 ) -> list[Array]:
     given = pinned_value(names, pinned)
     given = pinned_value(names, arrays) if given is None else given
@@ -84,7 +97,7 @@ def _samples(
         given = np.zeros([1 if size is None else size for size in type.shape or ()], numpy_dtype(type.dtype))
     if given is None:
         raise UsageError(f"the data has no array '{names[0]}', only {sorted(arrays)}.{did_you_mean(names[0], arrays)}")
-    array = _converted(np.asarray(given), type, names[0])
+    array = _converted(_as_edited(np.asarray(given), type, edit), type, names[0])
     if _fits(array.shape, type):
         return [array]
     if array.ndim and len(array) and _fits(array.shape[1:], type):
@@ -93,6 +106,23 @@ def _samples(
     if batch and array.ndim and len(array) and len(array) % batch == 0 and _fits((batch, *array.shape[1:]), type):
         return np.split(array, len(array) // batch)
     raise UsageError(f"the data's '{names[0]}' has the shape {list(array.shape)}, but the model takes {type}")
+
+
+def _as_edited(array: Array, type: Type, edit: PortEdit) -> Array:
+    """Data for the original's input, made into data for the edited one. What only fits the latter stays as it is."""
+    scale, offset = edit.pixels or (None, None)
+    if edit.order and array.ndim >= 4:
+        stacked = array.ndim - 4
+        moved = array.transpose(*range(stacked), *(stacked + axis for axis in edit.order))
+        array = moved if _fits(moved.shape[-3:], type.with_shape((type.shape or ())[1:])) else array
+    if scale is None or offset is None or array.dtype.kind != "f":
+        return array
+    if edit.order and scale.ndim:
+        scale, offset = scale.transpose(edit.order), offset.transpose(edit.order)
+    try:
+        return np.rint((array - offset) / scale)
+    except ValueError:  # its shape is wrong, and the caller says so
+        return np.zeros(array.shape)
 
 
 def _converted(array: Array, type: Type, name: str) -> Array:

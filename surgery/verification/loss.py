@@ -34,6 +34,7 @@ class Loss:
     held_out: bool
     limit: float
     costliest: dict[str, float] = field(default_factory=dict)
+    layers: dict[str, float] = field(default_factory=dict)  # the same for every layer that was tried
 
     @property
     def worst(self) -> OutputLoss:

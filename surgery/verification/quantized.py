@@ -92,6 +92,7 @@ class _Verification:
             loss.samples,
             warnings=list(dict.fromkeys(self._warnings)),
             target_ran=runner.is_target,
+            shapes=repair.shapes,
             loss=loss,
         )
         if not loss.worst.error <= loss.limit:
@@ -186,10 +187,11 @@ class _Verification:
                 f"with fewer than {FEW_SAMPLES} samples, all of them both calibrate and measure, "
                 "so the loss on other inputs may be larger"
             )
-        costs = sorted(self._context.rounding_costs.items(), key=lambda item: -item[1])[:_COSTLIEST]
+        costs = sorted(self._context.rounding_costs.items(), key=lambda item: -item[1])
         tolerance = self._context.options.tolerance
         limit = LOSS_LIMIT if tolerance is None else tolerance
-        return Loss(outputs, len(self._scored(0)), self._is_calibrated and not is_few, limit, dict(costs))
+        held_out = self._is_calibrated and not is_few
+        return Loss(outputs, len(self._scored(0)), held_out, limit, dict(costs[:_COSTLIEST]), dict(costs))
 
     def _excess(self, loss: Loss) -> str:
         worst = loss.worst

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from .. import formats
 from ..errors import SurgeryError
 from ..ir import Array, Graph
 from ..limits import Limits
+from ..progress import counted
 from ..rewrite import Carried
 from ..runtimes import Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers
 from ..runtimes.choice import Choice, choices
@@ -51,6 +52,15 @@ class Side:
     clears: bool = False
     carried: Sequence[Carried] = ()
     distrusts_runtime: bool = False
+
+
+def shapes_of(side: Side, runs: Iterable[Run]) -> dict[str, list[tuple[int, ...]]]:
+    """By the name of each of the original's inputs, the shapes that it had."""
+    seen: dict[str, dict[tuple[int, ...], None]] = {}
+    for run in runs:
+        for value, array in zip(side.entries[run.entry].graph.inputs, run.inputs):
+            seen.setdefault(value.label, {})[array.shape] = None
+    return {name: list(shapes) for name, shapes in seen.items()}
 
 
 class Runner:
@@ -113,7 +123,7 @@ class Evaluated(Runner):
         self.evaluator.reset()
         outputs: Outputs = []
         results: list[Array] = []
-        for entry, feeds in self._feeds(trial):
+        for entry, feeds in counted(self._feeds(trial), len(trial.runs), "run"):
             if self.side.clears:
                 self.evaluator.variable_tensors.clear()
             inputs = [results[feed] if isinstance(feed, int) else feed for feed in feeds]

@@ -60,6 +60,7 @@ class Verdict:
     witness: Witness | None = field(default=None, repr=False, compare=False)
     target_ran: bool = False
     float16: Float16Report | None = None  # only for a runtime that computes in it
+    shapes: dict[str, list[tuple[int, ...]]] = field(default_factory=dict)  # by input, those that the runs had
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for JSON: an error that is infinite, as when the shapes differ, is None."""
@@ -71,6 +72,7 @@ class Verdict:
             "error": _finite(self.error),
             "tolerance": self.tolerance,
             "runs": self.runs,
+            "shapes": {name: [list(shape) for shape in shapes] for name, shapes in self.shapes.items()},
             "outputs": [asdict(output) | {"error": _finite(output.error)} for output in self.outputs],
             "warnings": list(self.warnings),
             "first_divergence": self.first_divergence,

@@ -12,8 +12,8 @@ from surgery import ext
 
 # Each may import those before it.
 LAYERS = [
-    "errors", "limits", "plugins", "ir", "ops", "dialects", "formats", "runtimes", "targets", "rewrite", "verification",
-    "jobs", "api", "ext", "testing", "cli", "__main__", "__init__",
+    "errors", "limits", "progress", "plugins", "ir", "ops", "dialects", "formats", "runtimes", "targets", "rewrite",
+    "verification", "jobs", "api", "ext", "testing", "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 

@@ -81,6 +81,17 @@ def _agree(first: Type, second: Type) -> bool:
     return first.refine(second)[:2] == second.refine(first)[:2]
 
 
+def _reordered(old: Any, order: Sequence[int]) -> Any:
+    """A port's declaration after --layout, in which each symbolic size goes with its axis."""
+    if not (order and isinstance(old, ValueInfoProto) and len(old.type.tensor_type.shape.dim) == len(order)):
+        return old
+    new = ValueInfoProto()
+    new.CopyFrom(old)
+    for size, axis in zip(new.type.tensor_type.shape.dim, order):
+        size.CopyFrom(old.type.tensor_type.shape.dim[axis])
+    return new
+
+
 class _Names:
     """Hands out each name once."""
 
@@ -150,12 +161,16 @@ class _Writer:
     def _declare_all(
         self, graph: Graph, proto: GraphProto, origin: GraphProto, inputs: Sequence[Value], outputs: Sequence[str]
     ) -> None:
-        proto.input.extend(self._declare(self._names[value], value.type, value.origin) for value in inputs)
+        for value in inputs:
+            old = _reordered(value.origin, graph.edit_of(value.label).order)
+            proto.input.append(self._declare(self._names[value], value.type, old))
         declared = {item.name: item for item in origin.output}
         for value, wanted, name in zip(graph.outputs, graph.output_names, outputs):
             if self._names[value] != name:
                 proto.node.append(helper.make_node("Identity", [self._names[value]], [name]))
-            proto.output.append(self._declare(name, value.type, declared.get(wanted, value.origin)))
+            edit = graph.edit_of(wanted)
+            old = _reordered(declared.get((*edit.old_names, wanted)[0]), edit.order) or value.origin
+            proto.output.append(self._declare(name, value.type, old))
         exposed = set(outputs)
         for value in (value for node in graph.nodes if node.op not in (CONST, INPUT) for value in node.outputs):
             # Nothing but its declaration tells the type of a custom op's result.

@@ -106,7 +106,15 @@ class SubgraphWriter:
             self._pristine = self._pristine and same_length and self._is_wired(table, original)
             if self._pristine:
                 self._number_as_stored(table, original)
-        return Subgraph(table, self._stored, port_labels(graph), self._is_entry, self._pristine)
+        return Subgraph(table, self._stored_as_renamed(), port_labels(graph), self._is_entry, self._pristine)
+
+    def _stored_as_renamed(self) -> StoredSubgraph | None:
+        """After --rename a port is still the one that the file's metadata describes."""
+        new = {edit.old_names[0]: name for name, edit in self._graph.edited_ports.items() if edit.old_names}
+        if self._stored is None or not new:
+            return self._stored
+        labels = {side: [new.get(name, name) for name in names] for side, names in self._stored.labels.items()}
+        return self._stored._replace(labels=labels)
 
     def _number_as_stored(self, table: Table, original: Table) -> None:
         """Give the tensors their old numbers, which a memory plan or an app may rely on."""

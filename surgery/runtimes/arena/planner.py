@@ -67,15 +67,14 @@ class Timeline:
             if buffer.first < 0:
                 buffer.first = buffer.last
 
-    def busiest_step(self) -> int:
-        """The first step at which the most bytes are alive."""
+    def alive(self) -> list[int]:
+        """The bytes that are alive at each step."""
         changes = [0] * (len(self.steps) + 1)
         for buffer in self.buffers:
             if buffer.first >= 0:
                 changes[buffer.first] += buffer.bytes
                 changes[buffer.last + 1] -= buffer.bytes
-        alive = list(accumulate(changes))
-        return alive.index(max(alive))
+        return list(accumulate(changes))[:-1]
 
 
 def place(buffers: Sequence[Buffer]) -> int:

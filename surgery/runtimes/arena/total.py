@@ -51,6 +51,7 @@ class Arena:
     chip: str | None = None
     unknown_ops: tuple[str, ...] = ()
     is_confirmed: bool = False
+    steps: tuple[tuple[str, int], ...] = ()  # each operator in turn, and the bytes of the buffers alive as it runs
 
 
 def compute_arena(contents: bytes, chip: str | None = None, runtime: str | None = None) -> Arena:
@@ -103,7 +104,8 @@ def _add_up(subgraphs: Sequence[Subgraph], kernels: Sequence[Kernels]) -> Arena:
     planning = _POINTER * len(subgraphs) + _LIFETIME * (len(tensors) + scratch) + _PLANNER_ENTRY * len(timeline.buffers)
     preparing = max((_opened(op) * (1 + needs_of(op, kernels).reopens) for op in operators), default=0)
     loading = _REQUEST * (scratch + _SPARE_REQUESTS) + max(aligned(planning) + state, preparing + _REOPENED)
-    step = timeline.busiest_step()
+    load = timeline.alive()
+    step = load.index(max(load))
     alive = sorted((b for b in timeline.buffers if b.first <= step <= b.last), key=lambda buffer: -buffer.bytes)
     running = next((op for op in reversed(timeline.steps[: step + 1]) if op), None)
     return Arena(
@@ -112,6 +114,7 @@ def _add_up(subgraphs: Sequence[Subgraph], kernels: Sequence[Kernels]) -> Arena:
         operators=len(operators),
         peak_op=running.name if running else "",
         peak=tuple(map(_held, alive)),
+        steps=tuple((op.name, count) for op, count in zip(timeline.steps, load) if op),
         unknown_ops=tuple(dict.fromkeys(op.name for op in operators if op.name not in OWN_DATA)),
     )
 
