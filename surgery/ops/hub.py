@@ -19,6 +19,7 @@ from . import (  # noqa: F401
     optionals,
     padding,
     pooling,
+    quantization,
     reductions,
     sampling,
     shapes,

@@ -161,7 +161,17 @@ def test_moving_a_mask_never_calls_an_unknown_element_known(op):
 
 
 def test_every_hub_kernel_has_a_case():
-    checked_elsewhere = ("Tensor", "EmptyTensorList", "Optional", "NoOp", "Assert", "Print")
+    checked_elsewhere = (
+        "Tensor",
+        "EmptyTensorList",
+        "Optional",
+        "NoOp",
+        "Assert",
+        "Print",
+        "Quantize",
+        "Dequantize",
+        "Requantiz",
+    )
     # TensorFlow 2 cannot run these eagerly; each shares its description with an op that has a case.
     aliases = {
         "AccumulateNV2",

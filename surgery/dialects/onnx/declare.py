@@ -18,23 +18,31 @@ _SHAPE_VECTOR = 64  # integer results up to this size are followed element by el
 DEFINED: set[str] = set()
 
 
-def define(op_type: str, operands: str, /, *, own_types: bool = False, **defaults: Any) -> Callable[[Rewrite], Rewrite]:
+def define(
+    op_type: str, operands: str, /, *, own_types: bool = False, converts: bool = False, **defaults: Any
+) -> Callable[[Rewrite], Rewrite]:
     """Describe `onnx.<op_type>` by the decorated definition in hub ops.
 
     An operand that older opsets gave as an attribute has that attribute's name, so `node[name]` finds either.
     `own_types` is for ops whose sizes `onnx` works out differently from the runtimes.
+    An op that `converts` to or from quantized values also takes 4-bit types. Runtimes recognise a quantized layer by
+    those around it, so they are neither folded nor merged.
     """
 
     def describe(function: Rewrite) -> Rewrite:
         def definition(node: Node, b: Builder) -> Any:
-            require_computable(node.inputs)
+            require_computable(() if converts else node.inputs)
             return function(node, b)
 
         def infer(node: Node) -> list[Type]:
             return _infer(node, own_types)
 
         name = f"onnx.{op_type}"
-        register(OpSpec(name, parse_operands(operands), defaults, infer, _evaluate, definition, known=_known))
+        register(
+            OpSpec(
+                name, parse_operands(operands), defaults, infer, _evaluate, definition, known=_known, pure=not converts
+            )
+        )
         DEFINED.add(name)
         return function
 

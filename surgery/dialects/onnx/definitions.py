@@ -16,6 +16,8 @@ from . import (  # noqa: F401
     matrices,
     normalization,
     pooling,
+    quantized,
+    quantized_contrib,
     recurrent,
     reductions,
     resizing,
@@ -29,8 +31,6 @@ from . import (  # noqa: F401
 from .declare import DEFINED
 from .reference import reference_types, reference_values
 
-# Runtimes recognise quantized layers by the ops around each of them, so those are neither folded nor merged.
-_KEPT = ("QuantizeLinear", "DequantizeLinear")
 _RANDOM = ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 
 
@@ -44,4 +44,4 @@ def _evaluate(node: Node, *arrays: Array | None) -> list[Array]:
 
 for _op_type in {schema.name for schema in defs.get_all_schemas() if not schema.domain}:
     if f"onnx.{_op_type}" not in DEFINED:
-        register(OpSpec(f"onnx.{_op_type}", infer=_infer, kernel=_evaluate, pure=_op_type not in (*_KEPT, *_RANDOM)))
+        register(OpSpec(f"onnx.{_op_type}", infer=_infer, kernel=_evaluate, pure=_op_type not in _RANDOM))
