@@ -47,13 +47,15 @@ def picked_in_float(b: Builder, x: Value, scale: Value, zero_point: Value) -> Va
     return b.emit(node.op, *operands, **node.attrs)[x.index]
 
 
+def _is_same(first: Value, second: Value) -> bool:
+    is_one_number = first.shape == second.shape == () and first.const is not None
+    return first is second or (is_one_number and bool(first.const == second.const))
+
+
 def is_undone(node: Node) -> bool:
     """Whether a Dequantize reads a Quantize that has the same scale and zero point."""
     first = node.inputs[0].node
-    return first.op == QUANTIZE and all(
-        own is other or (own.shape == other.shape == () and own.const is not None and own.const == other.const)
-        for own, other in zip(node.inputs[1:], first.inputs[1:])
-    )
+    return first.op == QUANTIZE and all(map(_is_same, node.inputs[1:], first.inputs[1:]))
 
 
 @rule(NAME, DEQUANTIZE, phase=Phase.SIMPLIFY)
@@ -63,9 +65,17 @@ def dequantize_early(node: Node, b: RuleBuilder) -> Value | list[Value] | None:
     if all(value.const is not None for value in node.inputs):
         b.reserve(x.static_shape())
         return b.fold(node, b.limits.folded_bytes)
-    if is_undone(node) and x.node["ends"][1] > _WIDE and x.node["dtype"] not in INTEGERS:
-        return x.node.inputs[0]  # TensorFlow's 32-bit sums, whose range is chosen so that they lose nothing
-    return picked_in_float(b, x, scale, zero_point)
+    if x.node.op != QUANTIZE or x.dtype in INTEGERS:
+        return picked_in_float(b, x, scale, zero_point)
+    # What is left has one of TensorFlow's own types.
+    source, own_scale, own_zero = x.node.inputs
+    if is_undone(node):
+        return source if x.node["ends"][1] > _WIDE else None  # the range of its 32-bit sums loses nothing
+    if not _is_same(scale, own_scale) or own_zero.const is None or zero_point.const is None:
+        return None
+    # Its kernels may disagree on a zero point, which amounts to a shift.
+    shifted = b.op("tf.Add", source, b.op("tf.Mul", b.op("tf.Sub", own_zero, zero_point), scale))
+    return b.op(DEQUANTIZE, b.op(QUANTIZE, shifted, scale, zero_point, **x.node.attrs), scale, zero_point)
 
 
 def _steps(b: Builder, quantize: Node) -> Value:

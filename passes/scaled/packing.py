@@ -26,9 +26,8 @@ def pack_again(model: Model, context: Context) -> None:
             weights = None if position is None else node.inputs[position]
             if position is None or not weights or weights.const is None or not integers.is_real(weights):
                 continue
-            if weights.const.size < _WORTHWHILE or not (
-                grid := grid_of(weights.const, layer.channel_axes[0] if layer else 0)
-            ):
+            axis = layer.channel_axes[0] if layer else 0
+            if weights.const.size < _WORTHWHILE or not (grid := grid_of(weights.const, axis)):
                 continue
             b = Builder(growth=0)
             new = widened.get(weights) or b.op("tfl.DEQUANTIZE", b.const(*grid.stored("int8")))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ...errors import Decline
@@ -11,7 +13,15 @@ from ...ops.declare import composite
 from ...ops.quantization import dequantize, integer_range, quantize
 
 _CONVERSION = {"mode": "MIN_COMBINED", "narrow_range": False, "axis": -1}
-_HUGE = 3e38
+_TINY, _HUGE = 1e-20, 3e38
+
+
+class _Zero(Enum):
+    """How a kernel counts the steps below zero. In a symmetric range there are 127.5, so the last bit decides."""
+
+    BY_DIVIDING = auto()
+    BY_MULTIPLYING = auto()
+    IN_FLOAT64 = auto()
 
 
 class _Range(NamedTuple):
@@ -21,36 +31,45 @@ class _Range(NamedTuple):
     low: Value
     high: Value
     dtype: str
+    zero: _Zero = _Zero.BY_DIVIDING
 
     @staticmethod
-    def of(b: Builder, low: Value, high: Value, dtype: str) -> _Range:
-        return _Range(b, b.reshape(low, []), b.reshape(high, []), dtype)
+    def of(b: Builder, low: Value, high: Value, dtype: str, zero: _Zero = _Zero.BY_DIVIDING) -> _Range:
+        return _Range(b, b.reshape(low, []), b.reshape(high, []), dtype, zero)
 
     @property
     def step(self) -> Value:
         first, last = integer_range(self.dtype)
         return self.b.op("tf.RealDiv", self.b.op("tf.Sub", self.high, self.low), last - first)
 
-    def _grid(self) -> tuple[Value, Value]:
-        """An empty range has its one value at every step."""
-        b, step = self.b, self.step
-        is_empty = b.op("tf.Equal", step, 0)
-        step = b.op(
-            "tf.SelectV2", is_empty, b.op("tf.Maximum", b.op("tf.Mul", b.op("tf.Abs", self.low), 2**-30), 1e-20), step
-        )
-        below = b.op("tf.RealDiv", self.low, step)
-        rounded = b.op("tf.Mul", b.op("tf.Sign", below), b.op("tf.Floor", b.op("tf.Add", b.op("tf.Abs", below), 0.5)))
-        return step, b.op("tf.Sub", integer_range(self.dtype)[0], rounded)
+    def _steps_below_zero(self, step: Value) -> Value:
+        b, (first, last) = self.b, integer_range(self.dtype)
+        count, width = last - first, b.op("tf.Sub", self.high, self.low)
+        if self.zero is _Zero.IN_FLOAT64 and width.const is not None and width.const > 0:
+            exact = float(self.low.constant()) * ((count + 1) / (float(width.const) * ((count + 1) / count)))
+            return b.const(math.copysign(math.floor(abs(exact) + 0.5), exact))
+        if self.zero is _Zero.BY_MULTIPLYING:
+            steps = b.op("tf.Mul", self.low, b.op("tf.RealDiv", count, b.op("tf.Maximum", width, _TINY)))
+        else:
+            steps = b.op("tf.RealDiv", self.low, step)
+        return b.op("tf.Mul", b.op("tf.Sign", steps), b.op("tf.Floor", b.op("tf.Add", b.op("tf.Abs", steps), 0.5)))
+
+    def grid(self) -> tuple[Value, Value]:
+        """The scale and the zero point. An empty range gets steps that are too fine to leave its one value."""
+        b = self.b
+        finest = b.op("tf.Maximum", b.op("tf.Mul", b.op("tf.Abs", self.low), 2**-40), _TINY)
+        step = b.op("tf.Maximum", self.step, finest)
+        return step, b.op("tf.Sub", integer_range(self.dtype)[0], self._steps_below_zero(step))
 
     def real(self, x: Value) -> Value:
-        return dequantize(self.b, x, *self._grid())
+        return dequantize(self.b, x, *self.grid())
 
     def stored(self, x: Value) -> list[Value]:
-        return [quantize(self.b, x, *self._grid(), self.dtype, "away"), self.low, self.high]
+        return [quantize(self.b, x, *self.grid(), self.dtype, "away"), self.low, self.high]
 
     def requantized(self, x: Value) -> list[Value]:
         """From 32 bits, the kernels count the steps from `low` itself, though their readers will not."""
-        b, (step, zero_point) = self.b, self._grid()
+        b, (step, zero_point) = self.b, self.grid()
         moved_low = b.op("tf.Mul", b.op("tf.Sub", integer_range(self.dtype)[0], zero_point), step)
         return self.stored(b.op("tf.Add", x, b.op("tf.Sub", moved_low, self.low)))
 
@@ -92,7 +111,7 @@ def _quantize(node: Node, b: Builder) -> list[Value]:
     reach = b.op("tf.Maximum", b.op("tf.Maximum", b.op("tf.Abs", low), b.op("tf.Abs", high)), 1)
     low = b.op("tf.Minimum", low, 0)
     high = b.op("tf.Maximum", high, b.op("tf.Add", low, b.op("tf.Mul", reach, node["ensure_minimum_range"])))
-    own = _Range(b, low, b.op("tf.Maximum", high, 0), dtype)
+    own = _Range(b, low, b.op("tf.Maximum", high, 0), dtype, _Zero.BY_MULTIPLYING)
     if mode == "MIN_FIRST":
         y = own.stored(x)[0]
     elif mode == "MIN_COMBINED":
@@ -109,7 +128,8 @@ def _quantize(node: Node, b: Builder) -> list[Value]:
 
 def _operand(node: Node, b: Builder, position: int, range_at: int) -> tuple[Value, _Range]:
     x = node.inputs[position]
-    own = _Range.of(b, node.inputs[range_at], node.inputs[range_at + 1], x.dtype)
+    zero = _Zero.IN_FLOAT64 if node.op.endswith(("Conv2D", "Mul", "Relu", "Relu6")) else _Zero.BY_DIVIDING
+    own = _Range.of(b, node.inputs[range_at], node.inputs[range_at + 1], x.dtype, zero)
     return own.real(x), own
 
 
@@ -161,7 +181,11 @@ def _describe_binary(op: str, reach: Callable[[Builder, _Range, _Range], Value],
         (x, first), (y, second) = _operand(node, b, 0, 2), _operand(node, b, 1, 4)
         high = reach(b, first, second)
         result = b.op(f"tf.{op}", x, y, **_attributes(node, attributes))
-        return _Range(b, b.op("tf.Neg", high), high, dtype).stored(result)
+        own = _Range(b, b.op("tf.Neg", high), high, dtype)
+        if op == "BiasAdd":  # its kernel adds the zero point of each term, which float32 makes -128 in some ranges
+            step, zero_point = own._replace(zero=_Zero.BY_MULTIPLYING).grid()
+            result = b.op("tf.Add", result, b.op("tf.Mul", b.op("tf.Mul", zero_point, step), 2))
+        return own.stored(result)
 
 
 _describe_binary("Conv2D", _product_range, "strides padding dilations")
@@ -204,5 +228,10 @@ def _concat(node: Node, b: Builder) -> list[Value]:
     low, high = b.const(0.0), b.const(-_HUGE)
     for own in ranges:
         low, high = b.op("tf.Minimum", low, own.low), b.op("tf.Maximum", high, own.high)
-    joined = b.op("tf.ConcatV2", *(own.real(part) for own, part in zip(ranges, parts)), node.inputs[0])
-    return _Range(b, low, high, dtype).stored(joined)
+    whole = _Range(b, low, high, dtype, _Zero.BY_MULTIPLYING)
+    # A part that has the whole range is copied.
+    ends = [(own.low.const, own.high.const) for own in ranges]
+    ranges = [
+        whole if low.const is not None and own == (low.const, high.const) else old for own, old in zip(ends, ranges)
+    ]
+    return whole.stored(b.op("tf.ConcatV2", *(own.real(part) for own, part in zip(ranges, parts)), node.inputs[0]))
