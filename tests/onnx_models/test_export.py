@@ -128,24 +128,29 @@ def test_failure_of_tf2onnx_is_a_refusal():
         list(serialize(model, "onnx"))
 
 
-def cropping():
-    def body(b, image, boxes):
-        return b.op("tf.Relu", b.op("tf.CropAndResize", image, boxes, [0, 0], [3, 4]))
-
-    return build_model([f32(1, 6, 8, 2), f32(2, 4)], body, format="pb")
+def determinant():
+    return build_model([f32(2, 3, 3)], lambda b, x: b.op("tf.MatrixDeterminant", x, types=[f32(2)]), format="pb")
 
 
 def test_tf2onnx_converts_what_the_table_lacks():
-    assert_exports(cropping(), [noise(1, 6, 8, 2), np.float32([[0.1, 0.2, 0.7, 0.9], [0, 0, 0.5, 0.5]])])
+    assert_close(run_in("onnxruntime", fixed(determinant()), [noise(2, 3, 3)]), [np.linalg.det(noise(2, 3, 3))])
+
+
+def test_crops_keep_their_numbers():
+    def body(b, image, boxes):
+        return b.op("tf.CropAndResize", image, boxes, [0, 0], [3, 4])
+
+    boxes = np.float32([[0.1, 0.2, 0.7, 0.9], [0, 0, 0.5, 0.5]])
+    assert_exports(build_model([f32(1, 6, 8, 2), f32(2, 4)], body, format="pb"), [noise(1, 6, 8, 2), boxes])
 
 
 def test_only_that_needs_tensorflow(monkeypatch):
     monkeypatch.setitem(sys.modules, "tf2onnx", None)
     assert op_types(fixed(convolving()))["Conv"] == 1
-    with pytest.raises(Refusal, match=r"CropAndResize.*'tensorflow' extra"):
-        fixed(cropping())
-    with pytest.raises(MissingExtra, match=r"CropAndResize.*\[tensorflow\]"):
-        list(serialize(cropping(), "onnx"))
+    with pytest.raises(Refusal, match=r"MatrixDeterminant.*'tensorflow' extra"):
+        fixed(determinant())
+    with pytest.raises(MissingExtra, match=r"MatrixDeterminant.*\[tensorflow\]"):
+        list(serialize(determinant(), "onnx"))
 
 
 @pytest.mark.parametrize("name", sorted(PITFALLS.keys() - {"one hot"}))
