@@ -66,3 +66,22 @@ def test_a_scan_runs_along_any_axis_and_either_way():
                 }> (start, xs)
         }""")
     assert_converts(proto, [noise(2), noise(2, 9)])
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attrs"),
+    [
+        case("FusedConv", IMAGE, noise(4, 4, 1, 1), noise(4), IMAGE, activation="Clip", activation_params=[-1.0, 2.0]),
+        case("FusedGemm", fed(2, 3), noise(4, 3), noise(4), transB=1, activation="LeakyRelu", activation_alpha=0.2),
+        case("FusedMatMul", fed(3, 2, 4), fed(2, 5, 4), transB=1, transBatchA=1, alpha=0.5),
+        case("BiasGelu", X, noise(4)),
+        case("FastGelu", X),
+        case("QuickGelu", X, alpha=1.2),
+        case("SkipLayerNormalization", X, fed(2, 3, 4, seed=3), noise(4), noise(4, seed=1), noise(4, seed=2)),
+    ],
+)
+def test_the_fused_ops_of_onnx_runtime(op, operands, attrs):
+    proto, inputs = one_node(op, *operands, **attrs)
+    proto.graph.node[0].domain = "com.microsoft"
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    assert_converts(proto, inputs)

@@ -15,6 +15,7 @@ from . import (  # noqa: F401
     loops,
     matrices,
     normalization,
+    optimized,
     pooling,
     quantized,
     quantized_contrib,

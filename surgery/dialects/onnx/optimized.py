@@ -1,0 +1,80 @@
+"""The fused ops that ONNX Runtime's optimizer saves."""
+
+from __future__ import annotations
+
+from ...errors import Decline
+from ...ir import Builder, Node, Value
+from ...ops.declare import expand
+from .building import moved, scaled
+from .declare import define
+from .names import OPSET
+
+_OPSET = 17
+# The attributes in which an activation takes its parameters.
+_PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Relu": (), "Sigmoid": (), "Tanh": ()}
+
+
+def _standard(b: Builder, op_type: str, *operands: Value, **attrs: object) -> Value:
+    """One of ONNX's own ops, in hub ops."""
+    node = Node(f"onnx.{op_type}", operands, [operands[0].type.with_shape(None)], {**attrs, OPSET: _OPSET})
+    return expand(node, b)[0]
+
+
+def _activated(b: Builder, x: Value, name: str, numbers: list[float]) -> Value:
+    if name == "Clip":
+        return _standard(b, name, x, *(b.const(number, x.dtype) for number in numbers))
+    if name not in _PARAMETERS:
+        raise Decline(f"its activation {name} is not understood")
+    return _standard(b, name, x, **dict(zip(_PARAMETERS[name], numbers)))
+
+
+def _own_attrs(node: Node) -> dict[str, object]:
+    return {name: item for name, item in node.attrs.items() if not name.startswith(("_", "activation"))}
+
+
+def _plus(b: Builder, x: Value, other: Value | None) -> Value:
+    return b.op("tf.Add", x, other) if other else x
+
+
+@define("com.microsoft.FusedConv", "x weights bias residual", own_types=True)
+def _fused_conv(node: Node, b: Builder) -> Value:
+    x = _plus(b, _standard(b, "Conv", *node.inputs[:3], **_own_attrs(node)), node.operand("residual"))
+    return _activated(b, x, node["activation"], node.get("activation_params", [])) if "activation" in node.attrs else x
+
+
+@define("com.microsoft.FusedGemm", "a b c", own_types=True)
+def _fused_gemm(node: Node, b: Builder) -> Value:
+    numbers = [node[name] for name in ("activation_alpha", "activation_beta") if name in node.attrs]
+    return _activated(b, _standard(b, "Gemm", *node.inputs, **_own_attrs(node)), node["activation"], numbers)
+
+
+@define("com.microsoft.FusedMatMul", "a b", own_types=True, alpha=1.0)
+def _fused_mat_mul(node: Node, b: Builder) -> Value:
+    operands = []
+    for x, side in zip(node.inputs, "AB"):
+        x = moved(b, x, 0, -2) if node.get(f"transBatch{side}") else x
+        operands.append(moved(b, x, -1, -2) if node.get(f"trans{side}") and x.static_rank() > 1 else x)
+    return scaled(b, _standard(b, "MatMul", *operands), node["alpha"])
+
+
+@define("com.microsoft.Gelu", "x", own_types=True)
+@define("com.microsoft.BiasGelu", "x bias", own_types=True)
+@define("com.microsoft.FastGelu", "x bias", own_types=True)
+def _gelu(node: Node, b: Builder) -> Value:
+    return b.op("nn.Gelu", _plus(b, node.inputs[0], node.operand(1)), approximate=node.op.endswith("FastGelu"))
+
+
+@define("com.microsoft.QuickGelu", "x", own_types=True, alpha=1.702)
+def _quick_gelu(node: Node, b: Builder) -> Value:
+    (x,) = node.inputs
+    return b.op("tf.Mul", x, b.op("tf.Sigmoid", scaled(b, x, node["alpha"])))
+
+
+@define("com.microsoft.SkipLayerNormalization", "x skip scale offset bias", own_types=True, epsilon=1e-12)
+def _skip_layer_normalization(node: Node, b: Builder) -> list[Value]:
+    """Its fourth result is the sum. The two between are for training."""
+    if any(value.name for value in node.outputs[1:3]):
+        raise Decline("its mean and deviation cannot be converted")
+    total = _plus(b, b.op("tf.Add", *node.inputs[:2]), node.operand("bias"))
+    normalized = b.op("nn.LayerNorm", total, node.inputs[2], node.operand("offset"), axis=-1, epsilon=node["epsilon"])
+    return [normalized, total, total, total][: len(node.outputs)]
