@@ -1,4 +1,4 @@
-"""Small models of MediaPipe's custom ops. Each takes one row of numbers and gives one, as MediaPipe's graphs can pass."""
+"""Small models of MediaPipe's custom ops. Each takes one row of numbers and gives one."""
 
 import struct
 from array import array
