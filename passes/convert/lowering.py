@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from surgery.ext import Decline, Node, Phase, Role, Rule, RuleBuilder, Value, expand, onnx, rule
+from surgery.ext import Decline, Node, Phase, Role, Rule, RuleBuilder, Value, expand, rule
 
 from ..order import Simplify, Structure, Tier
+from .onnx_nodes import is_lowered, writes_onnx
 
 
 @rule("respell", "*", quantized=True, phase=Phase.STRUCTURE, priority=Structure.HUB_NAMES, role=Role.RESPELLS)
@@ -28,14 +29,14 @@ def replace_inv(node: Node, b: RuleBuilder) -> Value:
 @rule("flex-to-builtin", "tf.*", "nn.*", quantized=True, priority=Tier.BUILTIN, role=Role.LOWERS)
 def flex_to_builtin(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Turn a TensorFlow op, or the Flex op that wraps one, into TFLite builtins."""
-    return None if isinstance(b.target, onnx.OnnxTarget) else b.lower(node)
+    return None if writes_onnx(b.context) else b.lower(node)
 
 
 @rule("decompose", "*", quantized=True, priority=Tier.DEFINITION, undoes="flex-to-builtin", role=Role.EXPANDS)
 def decompose(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Spell an op out by its definition in simpler ops."""
     spec = node.spec
-    if onnx.OPSET in node.attrs and node.origin is None:
+    if is_lowered(node) and writes_onnx(b.context):
         return None  # it was lowered from the very ops that define it
     return expand(node, b) if spec and spec.definition else None
 

@@ -16,13 +16,13 @@ from surgery.ext import (
     Value,
     expand,
     graph_pass,
-    infer_graph,
     onnx,
     replace,
     rule,
 )
 
 from ..order import Finish, Tier
+from .onnx import inline_standard_body
 
 _WRITTEN_LAST = ("tfl.QUANTIZE", "tfl.DEQUANTIZE", "while")
 _MOST_STEPS_DOWN = 6
@@ -70,12 +70,7 @@ def respell_for_opset(node: Node, b: RuleBuilder) -> list[Value] | None:
 
 @rule("decompose", "onnx.*", priority=Tier.AFTER_DEFINITION)
 def expand_standard_function(node: Node, b: RuleBuilder) -> list[Value] | None:
-    """ONNX defines many of its newer ops by older ones."""
-    body = onnx.standard_body(node, b.context.limits) if node.origin and _is_standard(node) else None
-    if body is None:
-        return None
-    infer_graph(body, [value.type for value in node.inputs])
-    return b.inline(body, node.inputs)
+    return inline_standard_body(node, b) if node.origin and _is_standard(node) else None
 
 
 @graph_pass("change-opset", Phase.LEGALIZE, priority=Tier.VERSION, role=Role.DOWNGRADES)
