@@ -100,7 +100,7 @@ class Refusal(SurgeryError):
         if others := dict.fromkeys(item.op for item in blockers if item.follows):
             lines.append(f"That is also why {len(others)} more would remain: {', '.join(others)}.")
         super().__init__("\n  ".join(lines) + (f"\n{remedy}" if remedy else ""))
-        self.headline, self.blockers = headline, list(blockers)
+        self.headline, self.blockers, self.remedy = headline, list(blockers), remedy
 
     def as_dict(self) -> dict[str, Any]:
         return {**super().as_dict(), "blockers": [asdict(blocker) for blocker in self.blockers]}

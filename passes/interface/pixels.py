@@ -35,7 +35,9 @@ def take_bytes(model: Model, context: Context) -> None:
     for name in [name for name, dtype in context.options.port_types.items() if dtype == "uint8"]:
         for graph in model.graphs:
             x = Names(model, graph).find(name)
-            if x in graph.inputs and x.dtype == "float32" and (stated is not None or pictures.takes_bytes(x)):
+            if x not in graph.inputs or x.dtype != "float32":
+                continue
+            if stated is not None or (x.rank in (3, 4) and pictures.takes_bytes(x)):
                 _take_bytes(model, graph, x, pictures.pixel_range((0, 255) if stated is None else stated), context)
 
 

@@ -91,7 +91,7 @@ def _new_type(name: str, value: Value, is_input: bool, dtype: str) -> Type:
     if integers.is_real(value) and dtype in EIGHT_BIT:
         raise UsageError(
             f"--port-type {name}={dtype}: the model computes with it in float, so it has no scale. "
-            "--quantize int8 with --data finds one, if the ops next to it have integer kernels. "
+            "For a .tflite, --quantize int8 with --data finds one, if the ops next to it have integer kernels. "
             "An image can become uint8 without that, if --pixel-range says what the model takes, such as 0,1"
         )
     raise UsageError(

@@ -87,12 +87,29 @@ def _change_layout(model: Model, graph: Graph, label: str, layout: str, context:
 
 @rule("ports", "tf.Transpose", "onnx.Transpose", phase=Phase.SIMPLIFY, quantized=True)
 def cancel_new_layout(node: Node, b: RuleBuilder) -> Value | None:
-    """Even where the model's own transposes are otherwise left alone, a new layout undoes the one next to it."""
+    """Even where the model's own transposes are otherwise left alone, a new layout undoes the one next to it.
+
+    Transpose -> Cast -> Mul -> Transpose back   =>   Cast -> Mul
+    """
     if not b.context.options.layouts:
         return None
-    before = node.inputs[0].node
-    first, second = pictures.transposition(before), pictures.transposition(node)
-    return before.inputs[0] if first and second and [first[at] for at in second] == sorted(first) else None
+    between, x = [], node.inputs[0]
+    while x.sole_user and _suits_any_layout(x.node):
+        between.append(x.node)
+        x = x.node.inputs[0]
+    first, second = pictures.transposition(x.node), pictures.transposition(node)
+    if not (first and second and [first[at] for at in second] == sorted(first)):
+        return None
+    x = x.node.inputs[0]
+    for step in reversed(between):
+        (x,) = b.emit(step.op, x, *step.inputs[1:], types=[step.output.type.with_shape(x.shape)], **step.attrs)
+    return x
+
+
+def _suits_any_layout(node: Node) -> bool:
+    is_elementwise = node.hub_op in (*pictures.ARITHMETIC, "tf.Cast", "tfl.QUANTIZE", "tfl.DEQUANTIZE")
+    is_uniform = all(v.const is not None and v.const.size == 1 and v.const.ndim <= 4 for v in node.inputs[1:])
+    return is_elementwise and is_uniform and not any(v.type.is_per_channel for v in (*node.inputs, *node.outputs))
 
 
 @graph_pass("ports", Phase.BIND, priority=Bind.NAMES)
@@ -130,5 +147,6 @@ def _rename(model: Model, graph: Graph, label: str, new: str) -> None:
     for value in graph.inputs:
         if value.label == label:
             value.name = value.node.name = new
+            value.node.source = (value.node.source[0], new)
     graph.output_names = [new if name == label else name for name in graph.output_names]
     graph.edited_ports[new] = edit._replace(old_names=tuple(old_names))

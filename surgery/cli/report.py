@@ -78,10 +78,12 @@ def _blockers(title: str, blockers: Sequence[Blocker]) -> str:
 def _failure(error: SurgeryError, before: Sequence[Blocker] | None) -> Iterator[str]:
     remaining = error.blockers if isinstance(error, Refusal) else []
     yield f'<p class="banner bad">{_text(str(error).splitlines()[0] if remaining else str(error))}</p>'
+    if isinstance(error, Refusal) and error.remedy:
+        yield f"<h2>What to do</h2><pre>{_text(error.remedy.strip())}</pre>"
+    if remaining:
+        yield _blockers("Blockers after", sorted(remaining, key=lambda blocker: blocker.follows))
     if before is not None:
         yield _blockers("Blockers before", before)
-    if remaining:
-        yield _blockers("Blockers after", remaining)
     if verdict := getattr(error, "verdict", None):
         yield from _verification(verdict)
 
@@ -169,10 +171,10 @@ def _arena(after: Arena, before: Arena | None) -> str:
     shown = {title: arena.steps for title, arena in sides.items() if arena and arena.steps and not arena.unknown_ops}
     top = max((count for steps in shown.values() for _, count in steps), default=0)
     charts = "".join(arena_chart(title, steps, top) for title, steps in shown.items())
-    rows = [[f"{held.bytes:,}", held.origin, f"{held.type} {held.name}"] for held in after.peak[:_HELD]]
+    rows = [[f"{held.bytes:,}", held.origin, f"{held.type} {held.name}".strip()] for held in after.peak[:_HELD]]
     if rest := after.peak[_HELD:]:
         rows.append([f"{sum(held.bytes for held in rest):,}", f"{len(rest):,} more", ""])
-    held = _table(["Bytes", "Alive at the peak", "Tensor"], rows, ["number", "", "code faint"])
+    held = _table(["Bytes", "Alive at the peak", "Tensor"], rows, ["number", "", "code faint optional"])
     return f"<h2>Arena</h2><p>{_text(lead)}</p>{charts}{held}"
 
 

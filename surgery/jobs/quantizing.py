@@ -19,9 +19,8 @@ def check_request(context: Context) -> None:
         if not isinstance(name, str) or not isinstance(dtype, str) or dtype not in PORT_TYPES:
             raise UsageError(f"--port-type {name}={dtype}: a port can become {', '.join(PORT_TYPES)}")
     flag = "--quantize" if mode else "--port-type" if port_types else None
-    if (mode or "int8" in port_types.values()) and context.target.dialect != "tfl":
-        flag = flag if mode else "--port-type NAME=int8"
-        raise UsageError(f"{flag} needs a .tflite as the output, not a .{context.target.format}")
+    if mode and context.target.dialect != "tfl":
+        raise UsageError(f"--quantize needs a .tflite as the output, not a .{context.target.format}")
     if flag and not context.passes:
         raise UsageError(f"{flag} cannot be combined with --passes none")
     if mode in BIAS_TYPES and context.options.data is None:

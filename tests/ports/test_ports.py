@@ -73,6 +73,29 @@ def test_symbolic_sizes_go_with_their_axes():
     assert sizes == [["batch", "height", 6, 3], ["batch", "height", 6, 4]]
 
 
+@pytest.mark.parametrize("format", ["tflite", "onnx"])
+def test_a_layout_cancels_across_conversions_and_scaling(format):
+    model = network(lambda b, x: b.transpose(b.op("tf.Mul", x, 1 / 255), LAST), (1, 3, 5, 6))
+    if format == "tflite":
+        data = BYTES.transpose(FIRST).astype(np.float32)
+        source = surgery.fix(model, target="tflite", quantize="int8", data=data, port_types={"image": "int8"})
+        edits = {"layouts": {"image": "nhwc"}, "port_types": {"image": "uint8"}}
+        result, x = surgery.fix(source, **edits), (BYTES.astype(int) - 128).astype(np.int8).transpose(FIRST)
+        assert_close(run(result, BYTES), run(source, x))
+    else:
+        source = surgery.fix(model, format="onnx", layouts={"image": "nhwc", "output_0": "nchw"})
+        result = surgery.fix(source, layouts={"image": "nchw"})
+        assert_close(run(result, BYTES.transpose(FIRST).astype(np.float32)), run(source, BYTES.astype(np.float32)))
+    assert not {"Transpose", "TRANSPOSE"} & set(result.ops_after)
+
+
+def test_a_quantized_port_changes_its_sign_on_the_way_to_onnx():
+    data = BYTES.astype(np.float32)
+    source = surgery.fix(network(), target="tflite", quantize="int8", data=data, port_types={"image": "uint8"})
+    result = surgery.fix(source, format="onnx", port_types={"image": "int8"})
+    assert_close(run(result, (BYTES.astype(int) - 128).astype(np.int8)), run(source, BYTES), 0.02)
+
+
 def test_a_port_that_has_the_layout_stays_even_where_its_sizes_mislead():
     result = surgery.fix(network(shape=(1, 3, 3, 3)), format="tflite", layouts={"image": "nhwc"}, verify="off")
     assert set(result.ops_after) == {"CONV_2D"}
