@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .. import formats
-from ..ir import CONST, Array, Graph, Model, Value
+from ..ir import CONST, Array, Graph, Model, Node, Value, numpy_dtype
 from ..limits import Limits
 from ..ops.traits import Recurrent
 from ..runtimes import Workers
@@ -121,6 +121,12 @@ def _run(model: Model, runs: Sequence[Sequence[Array]], like: Side, workers: Wor
     return outcome
 
 
+def _widest_range_within(node: Node) -> float:
+    """A loop or a branch may give floats that it has computed in integers."""
+    types = (inner.inputs[0].type for graph in node.graphs for inner in graph.walk() if inner.op == "tfl.DEQUANTIZE")
+    return max((max(t.quant.scale) * 256 ** numpy_dtype(t.dtype).itemsize for t in types if t.quant), default=0.0)
+
+
 def _judge(value: Value, simulated: Array, computed: Array, found: Inspection) -> None:
     node, fault = value.node, ""
     if simulated.shape != computed.shape:
@@ -135,7 +141,8 @@ def _judge(value: Value, simulated: Array, computed: Array, found: Inspection) -
             found.steps = max(found.steps, int(largest) if computed.itemsize == 1 else 0)
         elif computed.dtype.kind == "f":
             share = _HYBRID_SHARE if node.is_hybrid or node.graphs else _FLOAT_SHARE
-            is_wrong = largest > share * max(float(np.nan_to_num(np.abs(simulated), posinf=0).max()), 1e-3)
+            size = max(float(np.nan_to_num(np.abs(simulated), posinf=0).max()), 1e-3)
+            is_wrong = largest > max(share * size, _DRIFT * _widest_range_within(node))
         else:
             is_wrong = np.count_nonzero(gaps) > (np.ceil(_FLIPS * gaps.size) if node.is_quantized else 0)
         fault = f"is off by {largest:.3g}{' steps' * value.is_quantized}" if is_wrong else ""

@@ -8,7 +8,7 @@ from tflite_dialect.making import inputs_for
 
 import surgery
 from surgery.jobs import compiling
-from surgery.testing import build_model, f32, weights
+from surgery.testing import build_model, f32, i8, one_op, weights
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +72,15 @@ def test_a_quantized_op_that_vela_refuses_is_rewritten(name, target):
     inputs = inputs_for(model.model)
     (got,), (wanted,) = (run_in("litert", own.to_bytes(), inputs) for own in (result, model))
     assert np.abs(got.astype(int) - wanted).max() <= 1
+
+
+@pytest.mark.parametrize("target", ["ethos-u55", "ethos-u85"])
+def test_a_quantized_function_that_the_npu_lacks_is_looked_up(target):
+    x, y = i8(1, 256, scale=1 / 64, zero_point=-128), i8(1, 256, scale=1 / 128, zero_point=-128)
+    result = surgery.fix(one_op("tfl.SQRT", x, types=[y]), target=target, verify="off")
+    stored = np.arange(-128, 128, dtype=np.int8)[None]
+    (got,) = run_in("litert", result.to_bytes(), [stored])
+    assert np.abs(got.astype(int) - y.quant.quantize(np.sqrt(x.quant.dequantize(stored)), "int8")).max() <= 1
 
 
 def test_vela_has_the_last_word(tmp_path):

@@ -86,11 +86,11 @@ FUNCTIONS = {
 }
 
 
-@pytest.mark.parametrize("target", ["tflite-micro", "tflite-micro-2022", "ethos-u55"])
+@pytest.mark.parametrize("target", ["tflite-micro", "ethos-u55"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_what_has_no_integer_kernel_is_spelt_in_ops_that_have(name, target):
-    if name == "tiny comparison" and target != "tflite-micro":
-        target = "tflite" if target == "ethos-u55" else "tflite-2.7"
+    if name == "tiny comparison" and target == "ethos-u55":
+        target = "tflite"  # the U55 cannot compare
     model = build_model([f32(2, 16)], FUNCTIONS[name])
     result = quantized(model, target, data=samples(model, 60))
     assert float_ops(result) == []

@@ -33,9 +33,11 @@ def assert_close_or_refused(sample, target, mode):
     return True
 
 
-@given(st.integers(0, 2**32))
-def test_a_quantized_graph_is_close_or_refused(seed):
+@given(st.integers(0, 2**32), st.sampled_from(["tflite", "tflite-micro"]), st.sampled_from(["int8", "int16"]))
+def test_a_quantized_graph_is_close_or_refused(seed, target, mode):
     with tempfile.TemporaryDirectory() as folder:
-        sample = recorded(seed, folder)
-        for target in ("tflite", "tflite-micro"):
-            assert_close_or_refused(sample, target, "int16" if seed % 4 == 0 else "int8")
+        assert_close_or_refused(recorded(seed, folder), target, mode)
+
+
+def test_a_branch_that_gives_floats_may_round_inside(tmp_path):
+    assert assert_close_or_refused(recorded(349, tmp_path), "tflite", "int8")
