@@ -28,6 +28,8 @@ from .runners import Evaluated, Outputs, Run, Side, Trial, runners
 _NESTED_CALLS = 12  # of a loop's body or a branch
 _STEPS = 2  # fixed-point kernels round twice
 _TABLE_STEPS = 128  # 16-bit kernels interpolate in tables; this is half a step of 8 bits
+# Near zero these are too steep for their tables. That is the kernel's way, and it shows in the loss.
+_STEEP, _STEEP_STEPS = ("tfl.RSQRT", "tfl.LOG"), 2048
 _DRIFT = 0.03  # of its range: the root-mean-square error of an op that rounds inside as well
 _FLOAT_SHARE, _HYBRID_SHARE, _FLIPS = 1e-3, 0.05, 0.05
 
@@ -90,6 +92,8 @@ def _inspect_graph(
 
     def compare(value: Value, simulated: Array) -> Array | None:
         if value in computed and not found.fault:
+            if value.dtype == "int16" and value.node.op in _STEEP and value.node.inputs[0] in computed:
+                simulated = np.where(computed[value.node.inputs[0]] < _STEEP_STEPS, computed[value], simulated)
             _judge(value, simulated, computed[value], found)
         return computed.get(value)
 

@@ -41,3 +41,7 @@ def test_a_quantized_graph_is_close_or_refused(seed, target, mode):
 
 def test_a_branch_that_gives_floats_may_round_inside(tmp_path):
     assert assert_close_or_refused(recorded(349, tmp_path), "tflite", "int8")
+
+
+def test_the_coarse_table_of_a_16_bit_rsqrt_counts_as_loss(tmp_path):
+    assert assert_close_or_refused(recorded(476, tmp_path), "tflite", "int16")
