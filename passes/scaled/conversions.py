@@ -13,13 +13,24 @@ _PICKING = """ConcatV2 DepthToSpace ExpandDims GatherV2 Identity Max Maximum Max
 Reshape ResizeNearestNeighbor ReverseV2 SelectV2 Slice SpaceToDepth Split SplitV Squeeze StridedSlice Tile Transpose
 Unpack"""
 PICKING = tuple(f"tf.{name}" for name in _PICKING.split())
+_ONNX_OPS = tuple(
+    f"onnx.{domain}{name}"
+    for domain in ("", "com.microsoft.")
+    for name in ("ConvInteger", "Dequantize*", "DynamicQuantize*", "MatMulInteger*", "QGemm", "QLinear*", "Quantize*")
+)
 _WIDE = 2**16
 
 
 @rule(NAME, "tf.Quantize*", "tf.Dequantize", "tf.Requantiz*", phase=Phase.SIMPLIFY, priority=Simplify.CONVERSION)
 def raise_tensorflow(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Keep the scales and 8-bit weights of a quantized ONNX or TensorFlow model, in integer kernels where it can."""
-    return expand(node, b) if node.spec and node.spec.definition and not b.target.has(node.op) else None
+    return None if b.target.has(node.op) else expand(node, b)
+
+
+@rule(NAME, *_ONNX_OPS, phase=Phase.SIMPLIFY, priority=Simplify.CONVERSION)
+def raise_onnx(node: Node, b: RuleBuilder) -> list[Value] | None:
+    """For an ONNX target that cannot quantize. Legalization goes op by op, and would keep the integers between."""
+    return None if b.target.has("onnx.QuantizeLinear") or b.target.has(node.op) else expand(node, b)
 
 
 def is_lookup(node: Node) -> bool:

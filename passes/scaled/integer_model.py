@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-import numpy as np
-
 from surgery.ext import (
     Context,
     Decline,
@@ -15,12 +13,10 @@ from surgery.ext import (
     Model,
     Node,
     Phase,
-    Quant,
     RuleBuilder,
     Type,
     Value,
     graph_pass,
-    numpy_dtype,
     quantized_as,
     replace,
 )
@@ -30,14 +26,13 @@ from ..quantize.conversions import EIGHT_BIT
 from .conversions import DEQUANTIZE, NAME, PICKING, QUANTIZE, in_arithmetic, is_lookup, is_undone, picked_in_float
 from .grids import grid_of
 from .kernels import Kernels, signed_as
-
-_FAKE = ("tf.FakeQuantWithMinMaxArgs", "tf.FakeQuantWithMinMaxVars")
+from .types import FAKE, faked_type, type_of
 
 
 @graph_pass(NAME, Phase.FUSE, priority=Fuse.SOURCE_SCALES)
 def keep_quantization(model: Model, context: Context) -> None:
     """Dequantize -> Conv2D -> BiasAdd -> Relu -> Quantize   =>   int8 CONV_2D"""
-    if not any(node.op in (QUANTIZE, DEQUANTIZE, *_FAKE) for node in model.walk()):
+    if not any(node.op in (QUANTIZE, DEQUANTIZE, *FAKE) for node in model.walk()):
         return
     if context.target.dialect == "tfl" and model.dialect != "tfl":
         dtype = _kernel_type(model)
@@ -78,35 +73,13 @@ def _name_float_layers(model: Model, context: Context) -> None:
         context.warn(f"the layer '{names[0]}'{more} will compute in float: {why}")
 
 
-def _type_of(node: Node) -> Type | None:
-    """The integers that a Quantize gives or a Dequantize reads, if they have 8 bits and one fixed scale."""
-    integers, (scale, zero) = node.output if node.op == QUANTIZE else node.inputs[0], node.inputs[1:]
-    dtype = integers.dtype.removeprefix("q")
-    if dtype not in EIGHT_BIT or scale.const is None or zero.const is None or scale.rank or zero.rank:
-        return None
-    bounds = np.iinfo(numpy_dtype(dtype))
-    if not (0 < scale.const < np.inf and bounds.min <= zero.const <= bounds.max):
-        return None
-    return Type(dtype, integers.shape, Quant((float(scale.const),), (int(zero.const),)))
-
-
-def _faked_type(node: Node) -> Type | None:
-    """The same for a FakeQuant op, which moves its range so that zero is one of the steps."""
-    low, high = node.get("min"), node.get("max")
-    if node["num_bits"] != 8 or node["narrow_range"] or low is None or high is None or not low < high:
-        return None
-    step = (np.float32(high) - np.float32(low)) / np.float32(255)
-    zero = np.floor(np.clip(-np.float32(low) / step, 0, 255) + np.float32(0.5))
-    return Type("uint8", node.output.shape, Quant((float(step),), (int(zero),))) if np.isfinite(step) else None
-
-
 def _expose_outputs(graph: Graph, context: Context) -> None:
     """Quantize -> Reshape -> output   =>   Quantize -> Dequantize -> Reshape -> Quantize -> output"""
     for output in dict.fromkeys(graph.outputs):
         first = output.node
         while first.op in PICKING:
             first = first.data_inputs()[0].node
-        if first.op == QUANTIZE and output.dtype in EIGHT_BIT and _type_of(first):
+        if first.op == QUANTIZE and output.dtype in EIGHT_BIT and type_of(first):
             b = RuleBuilder(context)
             if real := picked_in_float(b, output, *first.inputs[1:]):
                 result = b.op(QUANTIZE, real, *first.inputs[1:], **first.attrs)
@@ -125,13 +98,16 @@ class _Conversion:
         for node in self._graph.ordered():
             if node.graph is None:
                 continue
-            if node.op in _FAKE and (type := _faked_type(node)):
+            if node.op in FAKE and (type := faked_type(node)):
                 b = RuleBuilder(self._context)
                 replace(node, b, b.op("tfl.DEQUANTIZE", self._rounded(b, node.inputs[0], type)))
-            elif node.op == QUANTIZE and (type := _type_of(node)):
+            elif node.op == QUANTIZE and (type := type_of(node)):
                 self._convert_rounding(node, type)
-            elif node.op == DEQUANTIZE and (type := _type_of(node)):
+            elif node.op == DEQUANTIZE and (type := type_of(node)):
                 self._convert_reading(node, type)
+            elif node.op == "tfl.QUANTIZE" and node.inputs[0].node.op in PICKING:  # from --port-type
+                b, type = RuleBuilder(self._context), node.output.type
+                replace(node, b, quantized_as(b, self._rounded(b, node.inputs[0], type), type))
 
     def _rounded(self, b: RuleBuilder, x: Value, type: Type) -> Value:
         b.note("inexact", "integer kernels round in their own way, so a result may be off by a quantization step")
@@ -159,7 +135,7 @@ class _Conversion:
             x = b.emit(x.node.op, b.const(table.const, type), *indices, types=[type], **x.node.attrs)[0]
         elif self._has_ports and x in self._graph.inputs and x.dtype in EIGHT_BIT and not x.is_output:
             readers = [user for user, _ in x.uses]
-            if not x.is_quantized and not all(user.op == DEQUANTIZE and _type_of(user) == type for user in readers):
+            if not x.is_quantized and not all(user.op == DEQUANTIZE and type_of(user) == type for user in readers):
                 return
             x.type = type
         else:

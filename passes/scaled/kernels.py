@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from surgery.ext import (
@@ -21,6 +23,8 @@ from surgery.ext import (
 
 from ..decompose.forms import ACTIVATION
 from ..quantize.conversions import other_sign
+from ..quantizer.curves import Stretch
+from ..quantizer.lookup import look_up, way_to_look_up
 from ..quantizer.ranges import Interval, covered_by, type_for
 from .conversions import PICKING
 from .grids import grid_of
@@ -30,6 +34,7 @@ _CLAMPS = {"tf.Relu": ("RELU", np.inf), "tf.Relu6": ("RELU6", 6)}
 # A kernel that dictates its result's scale is followed by a second rounding. Its steps may be this much coarser.
 _COARSER = 4
 _BIAS_ROOM = 2**30
+_LONGEST_STRETCH = 32
 
 
 def signed_as(type: Type, dtype: str) -> Type:
@@ -60,8 +65,23 @@ class Kernels:
         try:
             result = self._exact(x) or self._computed(x, type)
         except Decline:
-            result = x
+            result = self._looked_up(x, type) or x
         return quantized_as(b, result, type)
+
+    def _looked_up(self, x: Value, type: Type) -> Value | None:
+        """Any function of one 8-bit tensor is a table of 256 entries.
+
+        DEQUANTIZE -> Mul -> Add -> Quantize   =>   CAST -> ADD(128) -> GATHER
+        """
+        b, (nodes, sources) = self._b, _pointwise_stretch(x)
+        stored = self._exact(sources[0]) if nodes and len(sources) == 1 and sources[0].shape == x.shape else None
+        if stored is None or not way_to_look_up(stored, b.target, "int8"):
+            return None
+        function = Stretch(sources[0], nodes)
+        if np.isnan(function(np.linspace(*covered_by(stored.type), 256))).any():
+            return None
+        stored = quantized_as(b, stored, signed_as(stored.type, "int8"))
+        return look_up(b, stored, function, signed_as(type, "int8"), b.target)
 
     def _exact(self, x: Value) -> Value | None:
         """The integers that a float tensor consists of, if it was only picked from dequantized ones."""
@@ -102,7 +122,12 @@ class Kernels:
         (function, top), (low, high), slack = _CLAMPS[op], covered_by(x.type), _step(x.type) / 2
         if low > -slack and high < top + slack:
             return x
-        if is_new and x.node.trait(FusesActivation) and x.node.graph is None and x.node[ACTIVATION] == "NONE":
+        if (
+            is_new
+            and x.node.graph is None
+            and x.node.trait(FusesActivation) is not None
+            and x.node[ACTIVATION] == "NONE"
+        ):
             return self._b.like(x.node, x.node.op, *x.node.inputs, **{**x.node.attrs, ACTIVATION: function})[0]
         return self._b.emit(f"tfl.{function}", x, types=[x.type])[0]
 
@@ -115,7 +140,7 @@ class Kernels:
         if _is_picking(node) and len(node.outputs) == 1:  # picking and rounding commute
             return self._picked(x, {value: self.rounded(value, type) for value in node.data_inputs()}, type)
         source, offset = _without_offsets(x)
-        if source.node.op == "tf.ConcatV2" or source.node.trait(Layer):
+        if source.node.op == "tf.ConcatV2" or source.node.trait(Layer) is not None:
             return self._biased(source, offset, type)
         if source is not x:
             return self._kernel(self._builtin(self._b.op("tf.Add", source, offset).node), type)
@@ -202,7 +227,7 @@ class Kernels:
         raise Decline("its constant is not 8-bit")
 
     def _emit(self, node: Node, operands: list[Value], type: Type) -> Value:
-        options = integers.integer_options(node, self._dtype)
+        options: dict[str, Any] = integers.integer_options(node, self._dtype)
         return self._b.emit(node.op, *operands, types=[type.with_shape(node.output.shape)], **options)[0]
 
 
@@ -213,6 +238,26 @@ def _holds(type: Type, array: Array, reader: Node) -> bool:
     array = np.maximum(array, low) if reader.op == "tf.Maximum" else array
     array = np.minimum(array, high) if reader.op == "tf.Minimum" else array
     return bool(np.allclose(type.quant.dequantize(type.quant.quantize(array, type.dtype)), array, 0, _step(type) / 100))
+
+
+def _pointwise_stretch(x: Value) -> tuple[list[Node], list[Value]]:
+    """The float ops before a tensor that work on single elements and numbers, in order, and the tensors they read."""
+    found: dict[Value, bool] = {}
+
+    def visit(value: Value, depth: int) -> None:
+        node, spec = value.node, value.node.spec
+        if value in found or value.const is not None:
+            return
+        is_inner = bool(spec and spec.elementwise and node.op.startswith(("tf.", "nn."))) and all(
+            integers.is_real(own) and (own.const is None or own.const.size == 1) for own in node.inputs
+        )
+        is_inner &= depth < _LONGEST_STRETCH
+        for own in node.inputs if is_inner else ():
+            visit(own, depth + 1)
+        found[value] = is_inner
+
+    visit(x, 0)
+    return [v.node for v, is_inner in found.items() if is_inner], [v for v, is_inner in found.items() if not is_inner]
 
 
 def _without_offsets(x: Value) -> tuple[Value, Array]:

@@ -15,7 +15,6 @@ from surgery.ir import Builder, numpy_dtype, specs
 
 from .test_onnx_sources import float_ops
 
-
 IMAGE = noise(1, 6, 6, 4)
 WINDOW = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
 

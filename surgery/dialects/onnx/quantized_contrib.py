@@ -10,7 +10,8 @@ from .quantized import dynamically_stored, in_float, in_own_layout, options, rea
 
 def _real_operands(node: Node, b: Builder, start: int, count: int) -> list[Value]:
     """Each is followed by its scale and its zero point."""
-    return [real(b, node.inputs[at], *map(node.operand, (at + 1, at + 2))) for at in range(start, start + 3 * count, 3)]
+    positions = range(start, start + 3 * count, 3)
+    return [real(b, node.inputs[at], node.operand(at + 1), node.operand(at + 2)) for at in positions]
 
 
 def _result(node: Node, b: Builder, y: Value, scale_at: int, like: Value) -> Value:
