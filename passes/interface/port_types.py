@@ -21,6 +21,7 @@ from surgery.ext import (
 from ..order import Bind, Quantize
 from ..quantize.conversions import EIGHT_BIT, other_sign
 from ..quantizer.ranges import covered_by, type_for
+from ..scaled.types import port_type
 from .names import Names
 from .native import cast
 
@@ -85,6 +86,7 @@ def _new_type(name: str, value: Value, is_input: bool, dtype: str) -> Type:
     near = [user.output for user, _ in value.uses if user.op == "tfl.QUANTIZE"] if is_input else []
     near += value.node.inputs if value.node.op == "tfl.DEQUANTIZE" else []
     model = next((own.type for own in (value, *near) if own.is_quantized and not own.type.is_per_channel), None)
+    model = model or port_type(value, is_input)
     if model and dtype in EIGHT_BIT:
         model = model if model.dtype in EIGHT_BIT else type_for(covered_by(model), "int8")
         return (model if model.dtype == dtype else other_sign(model)).with_shape(value.shape)

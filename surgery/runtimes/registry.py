@@ -54,6 +54,7 @@ class Runtime(Extension):
     stand_in: str = ""
     advice: str = ""  # by default, to use --runtime-python
     compiler: str = ""  # the runtime whose adapter says what of a file this accelerator takes
+    second_try: str = ""  # the runtime for a file that this one fails on, if it fails on the original too
     needs_device: bool = False  # so it may be installed and yet fail to start
     fixed_sizes: bool = False  # it runs a file only at the sizes that are stored in it
     has_signatures: bool = False  # it can run a file's other entry points
@@ -108,6 +109,14 @@ _BUILT_IN = (
         adapter="surgery.runtimes.adapters.onnx_runtime:Adapter",
         package="onnxruntime",
         quirks=[Quirk.REQUANTIZES_WEIGHTS],
+        second_try="onnxruntime-unoptimized",
+    ),
+    Runtime(
+        name="onnxruntime-unoptimized",
+        title="ONNX Runtime without its optimizer",
+        format="onnx",
+        adapter="surgery.runtimes.adapters.onnx_runtime:Unoptimized",
+        package="onnxruntime",
     ),
     Runtime(
         name="tensorflow",

@@ -141,7 +141,9 @@ class _Comparison:
             )
             reason = f"the original cannot be run ({_listed(objections)}).{advice}"
             return Verdict("not verified", reason, warnings=source.warnings)
-        refuse_both, objections = set() if self._after.subject.runtime else set(objections), {}
+        # The target must take the result, unless a second try showed the original to be sound.
+        is_excused = isinstance(original, Real) or not self._after.subject.runtime
+        refuse_both, objections = set(objections) if is_excused else set(), {}
         while result is not None:
             try:
                 verdict = with_float16(self._judge(original, result, source, trials), result, trials, workers)

@@ -15,7 +15,7 @@ from ..progress import counted
 from ..rewrite import Carried
 from ..runtimes import Call, CannotEvaluate, EvaluationError, Evaluator, RuntimeFailure, Workers
 from ..runtimes.choice import Choice, choices
-from ..runtimes.registry import Runtime
+from ..runtimes.registry import RUNTIMES, Runtime
 from .pairing import Entry, Feedback, bare
 from .subject import Subject
 
@@ -224,6 +224,8 @@ def runners(evaluated: Evaluated, entries: Sequence[int], workers: Workers, is_o
     is_worth_writing = bool(subject.runtime) or (is_original and not subject.is_heavy)
     if runtime and goes_first and (model := subject.path or (is_worth_writing and _serialized(side))):
         yield Real(side, runtime, workers, model)
+        if other := RUNTIMES.get(runtime.runtime.second_try):
+            yield Real(side, Choice(other, other.title, python=runtime.python), workers, model)
         runtime = None
     yield evaluated
     if runtime and (model := subject.path or _serialized(side)):

@@ -200,3 +200,38 @@ def test_integer_ports_keep_their_type_and_gain_their_scales():
         ((s,), (z,)) for s, z in (X, Y)
     ]
     assert_close(run_in("litert", result.to_bytes(), inputs), run_in("onnxruntime", source, inputs), 1)
+
+
+def test_an_onnx_target_that_cannot_quantize_rounds_in_float():
+    text = """g (float[1,4,8,8] x) => (float[1,4,8,8] y) {
+        q = QuantizeLinear (x, s, z)
+        y = DequantizeLinear (q, s, z)
+    }"""
+    source = parsed(text, s=X[0], z=X[1])
+    written = surgery.fix(source, target="opencv-onnx", verify="off").to_bytes()
+    assert "QuantizeLinear" not in {node.op_type for node in onnx.load_from_string(written).graph.node}
+    assert_close(run_in("onnxruntime", written, SAMPLES[:1]), run_in("onnxruntime", source, SAMPLES[:1]), 0)
+
+
+def test_port_types_take_the_scales_of_the_source(tmp_path):
+    path = quantized(tmp_path, activation_type="QUInt8", weight_type="QUInt8")
+    result = surgery.fix(path, target="tflite-micro", port_types={"x": "int8", "y": "int8"})
+    model = load(result.to_bytes())
+    assert result.verdict.status == "verified"
+    assert not float_ops(model)
+    first, last = model.graph.inputs[0].type.quant, model.graph.outputs[0].type.quant
+    (got,) = run_in("tflite-micro", result.to_bytes(), [first.quantize(SAMPLES[0], "int8")])
+    (wanted,) = run_in("onnxruntime", onnx.load(path), SAMPLES[:1])
+    assert np.linalg.norm(last.dequantize(got) - wanted) <= 0.03 * np.linalg.norm(wanted)
+
+
+def test_a_function_without_an_integer_kernel_is_looked_up():
+    text = """g (uint8[1,4,6,6] x) => (uint8[1,4,6,6] y) {
+        d = DequantizeLinear (x, xs, xz)
+        h = HardSigmoid (d)
+        y = QuantizeLinear (h, ys, yz)
+    }"""
+    source = parsed(text, xs=X[0], xz=X[1], ys=F(1 / 255), yz=U(0))
+    written, inputs = surgery.fix(source, target="tflite-micro").to_bytes(), [IMAGE.array]
+    assert not float_ops(load(written))
+    assert_close(run_in("tflite-micro", written, inputs), run_in("onnxruntime", source, inputs), 1)

@@ -8,6 +8,8 @@ onnxruntime.disable_telemetry_events()
 
 
 class Adapter:
+    optimizes = True
+
     @classmethod
     def release(cls) -> str:
         return onnxruntime.__version__
@@ -16,9 +18,15 @@ class Adapter:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         options.intra_op_num_threads = 1
+        if not self.optimizes:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         source = model.path or model.read()
         self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
     def run(self, inputs: Any, call: Any) -> Any:
         names = call.input_names or [port.name for port in self._session.get_inputs()]
         return self._session.run(call.output_names or None, dict(zip(names, inputs)))
+
+
+class Unoptimized(Adapter):
+    optimizes = False
