@@ -132,7 +132,13 @@ class _Conversion:
         b, x = RuleBuilder(self._context), node.inputs[0]
         if is_lookup(x.node):
             table, *indices = x.node.inputs
-            x = b.emit(x.node.op, b.const(table.const, type), *indices, types=[type], **x.node.attrs)[0]
+            rows = (
+                table.constant()
+                if type.dtype == self._dtype
+                else (table.constant().view("uint8") ^ 128).view(self._dtype)
+            )
+            type = signed_as(type, self._dtype)
+            x = b.emit(x.node.op, b.const(rows, type), *indices, types=[type], **x.node.attrs)[0]
         elif self._has_ports and x in self._graph.inputs and x.dtype in EIGHT_BIT and not x.is_output:
             readers = [user for user, _ in x.uses]
             if not x.is_quantized and not all(user.op == DEQUANTIZE and type_of(user) == type for user in readers):

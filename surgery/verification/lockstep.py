@@ -14,6 +14,7 @@ import numpy as np
 from ..ir import Array, Value
 from .catalogue import Catalogue
 from .runners import Evaluated, Outcome, Side, Trial
+from .subject import is_quantizing
 
 _SHORT_INTEGERS = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 _FLIPS_OF_A_SMALL_TENSOR = 2
@@ -35,7 +36,7 @@ def grid_of(value: Value, array: Array) -> Grid | None:
     """None if the tensor is not rounded more coarsely than float32 is."""
     if array.dtype in _SHORT_INTEGERS and value.type.quant:
         return Grid(value.type.quant.scale, array.size)
-    if array.dtype in _SHORT_INTEGERS and any(word in value.node.op for word in ("Quant", "QLinear")):
+    if array.dtype in _SHORT_INTEGERS and is_quantizing(value.node.op):
         return Grid(None, array.size)
     return Grid("float", array.size) if array.dtype == np.float16 or is_fake_quantized(value) else None
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import Array, Type, Value
-from .subject import DEQUANTIZING
+from ..errors import Decline
+from ..ir import Array, Builder, Type, Value
+from ..ir.inference import MALFORMED
+from ..ops.declare import expand
+from .subject import DEQUANTIZING, is_quantizing
 
 
 class Tolerance(NamedTuple):
@@ -36,6 +40,7 @@ _SMALLEST_SCALE = 0.01
 # A few values may all be small by chance, so a part that has so few is judged on a scale of at least 1.
 _FEW_VALUES = 8
 _SHORT_AXIS = 128
+_REARRANGING = ("tf.ExpandDims", "tf.Identity", "tf.Reshape", "tf.Squeeze", "tf.Transpose")
 
 
 class Difference(NamedTuple):
@@ -73,7 +78,22 @@ def step_of(output: Value) -> float | None:
     if output.type.quant:
         return 1.0
     quant = output.node.inputs[0].type.quant if output.node.op in DEQUANTIZING else None
-    return max(quant.scale) if quant else None
+    return max(quant.scale) if quant else _step_by_definition(output)
+
+
+def _step_by_definition(output: Value) -> float | None:
+    """Outside TFLite the types have no scales, but the definition of the op that gives the output ends in them."""
+    while output.node.hub_op in _REARRANGING:
+        output = output.node.inputs[0]
+    if not is_quantizing(output.node.op):
+        return None
+    with suppress(Decline, *MALFORMED):
+        last = expand(output.node, Builder())[output.index].node
+        if last.op == "nn.Quantize" and output.dtype in ("int8", "uint8"):
+            return 1.0
+        if last.op == "nn.Dequantize" and last.inputs[0].dtype in ("int8", "uint8", "qint8", "quint8"):
+            return float(np.abs(last.inputs[1].constant()).max())
+    return None
 
 
 def gaps_between(want: Array, got: Array) -> Array:
@@ -141,12 +161,11 @@ def difference(want: Array, got: Array, output: Value, tolerance: Tolerance, sca
         return Difference(np.array(math.inf), 0, 1, fault=f"is {Type.of(got)}, not {Type.of(want)}")
     if are_text or want.dtype == bool:
         return Difference(gaps_between(want, got), 0, 1, tolerance.flips)
-    quant = output.type.quant
     scale = scale or magnitude([want], output)
     allowed = tolerance.share * scale if want.dtype.kind in "fc" or tolerance.steps is None else 0.0
     if tolerance.steps and (step := step_of(output)):
         allowed = max(allowed, tolerance.steps * step * (1 + 1e-6))
-    are_labels = want.dtype.kind in "iu" and not quant
+    are_labels = want.dtype.kind in "iu" and not step_of(output)
     return Difference(gaps_between(want, got), allowed, scale, tolerance.flips if are_labels else 0.0)
 
 

@@ -25,6 +25,11 @@ def called_graphs(node: Node, model: Model) -> list[Graph]:
     return [model.functions[name] for name in names if isinstance(name, str) and name in model.functions]
 
 
+def is_quantizing(op: str) -> bool:
+    """Outside TFLite, quantization is not in the types but in the ops."""
+    return any(word in op.lower() for word in ("quant", "qlinear", "qgemm")) and not op.endswith("QUANTIZE")
+
+
 def grids_of(type: Type) -> set[float | str]:
     """What a tensor's elements are rounded to: its scales, or its half-precision type. Empty for any other."""
     return set(type.quant.scale) if type.quant else {type.dtype} if type.dtype in _HALF else set()
@@ -139,8 +144,7 @@ class Subject:
 
     @property
     def _quantizes_by_op(self) -> bool:
-        """Outside TFLite, quantization is not in the types."""
-        return any("quant" in op.lower() and not op.endswith("QUANTIZE") for op in self.ops)
+        return any(map(is_quantizing, self.ops))
 
     @cached_property
     def weight_grids(self) -> set[float | str]:

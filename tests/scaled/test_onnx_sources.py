@@ -235,3 +235,23 @@ def test_a_function_without_an_integer_kernel_is_looked_up():
     written, inputs = surgery.fix(source, target="tflite-micro").to_bytes(), [IMAGE.array]
     assert not float_ops(load(written))
     assert_close(run_in("tflite-micro", written, inputs), run_in("onnxruntime", source, inputs), 1)
+
+
+def test_an_integer_output_is_judged_in_steps_and_not_as_labels():
+    def mean(zero_point):
+        return contributed("QLinearGlobalAveragePool", IMAGE, *X, F(0.01), U(zero_point))[0]
+
+    result = surgery.fix(mean(100), target="tflite")
+    assert result.verdict.status == "verified"
+    assert surgery.verify(mean(104), result).status == "mismatch"  # rounding may explain up to three steps
+
+
+def test_a_table_stays_in_8_bits():
+    text = """g (int64[5] i) => (float[5,64] y) {
+        rows = Gather (table, i)
+        y = DequantizeLinear (rows, s, z)
+    }"""
+    source, inputs = parsed(text, table=integers(100, 64), s=X[0], z=X[1]), [np.array([0, 7, 99, 3, 7])]
+    written = surgery.fix(source, target="tflite", verify="off").to_bytes()
+    assert len(written) < 100 * 64 * 1.5
+    assert_close(run_in("litert", written, inputs), run_in("onnxruntime", source, inputs), 0)

@@ -81,6 +81,8 @@ def _dequantize_linear(node: Node, b: Builder) -> Value:
     dtype = dtype_of(node["output_dtype"]) if node["output_dtype"] else scale.dtype
     if dtype not in ("float32", "float16"):
         raise Decline(f"its result has the element type {dtype}, which cannot be converted")
+    if node["block_size"] and x.const is not None:
+        b.note("warning", "weights with a scale for each block are stored as float32, which makes them far larger")
     return b.cast(real(b, x, scale, node.operand(2), node["axis"], node["block_size"]), dtype)
 
 
