@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, TensorProto, checker, helper
 
 from ...ir import Array
 from .. import wire
+from ..copying import contiguous
 
 LARGEST_FILE = checker.MAXIMUM_PROTOBUF
 _PAGE = 4096  # runtimes map external data that starts at a page
@@ -30,7 +31,7 @@ class Weights(NamedTuple):
         return np.dtype(helper.tensor_dtype_to_np_dtype(self.head.data_type))
 
     def data(self) -> memoryview:
-        return np.ascontiguousarray(self.array, self._stored_type).reshape(-1).view(np.uint8).data
+        return contiguous(self.array, self._stored_type).reshape(-1).view(np.uint8).data
 
 
 def may_not_fit(size: int) -> bool:

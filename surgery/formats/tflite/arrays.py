@@ -9,6 +9,7 @@ import numpy as np
 
 from ...errors import ModelError
 from ...ir import Array, numpy_dtype
+from ..copying import contiguous
 from .encoder import Blob
 from .origins import StoredTensor
 from .schema import Table
@@ -64,7 +65,7 @@ def to_blob(array: Array, dtype: str) -> Blob:
 
 
 def _to_numbers(array: Array, dtype: str) -> Array:
-    flat = np.ascontiguousarray(array, numpy_dtype(dtype)).reshape(-1)
+    flat = contiguous(array, numpy_dtype(dtype)).reshape(-1)
     if dtype == "bfloat16":
         bits = flat.view(np.uint32)
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
