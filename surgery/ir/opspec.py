@@ -90,7 +90,7 @@ def load_dialect(dialect: str) -> None:
 def find_spec(op: str) -> OpSpec | None:
     spec = _SPECS.get(op)
     if spec is None and op not in ("const", "input", "none"):
-        load_dialect(op.partition(".")[0])
+        load_dialect(op.partition(".")[0] if "." in op else "")
         spec = _SPECS.get(op)
     return spec
 

@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 import tomllib
 
 import networkx as nx
@@ -80,3 +82,9 @@ def test_the_order_names_modules_that_exist():
 def test_every_package_is_installed():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert set(listed) == {name.removesuffix(".__init__") for name in MODULES if name.endswith(".__init__")}
+
+
+def test_any_op_is_found_first_thing_in_a_new_process():
+    for op in ("while", "onnx.com.microsoft.Gelu"):
+        code = f"from surgery.ir import find_spec; assert find_spec({op!r})"
+        assert subprocess.run([sys.executable, "-c", code]).returncode == 0
