@@ -14,7 +14,6 @@ from ..errors import Refusal, SurgeryError
 from ..ir import Graph
 from ..jobs import plan
 from ..jobs.remedies import Remedy, find_remedy
-from ..jobs.verify import bind_as_it_is
 from ..rewrite import Bindings
 
 _REPLACED = ("--inputs", "--outputs", "--shape")
@@ -22,6 +21,8 @@ _REPLACED = ("--inputs", "--outputs", "--shape")
 
 def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any]) -> Refusal:
     """`flags` are the arguments of the job that was refused."""
+
+    from ..jobs.verify import bind_as_it_is  # it brings in all of verification, which most jobs do without
 
     def bound(bindings: Bindings) -> Graph:
         model = api.load(args.model, checkpoint=args.checkpoint, limits=flags["limits"])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir import Array
 
-_BAND = 32
+_BAND = 16
 _FAR = 1024  # bytes
 _WORTH_IT = 1 << 16  # elements
 

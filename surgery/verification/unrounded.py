@@ -35,6 +35,7 @@ class Unrounded:
         A rounding that has no counterpart to be checked against is allowed what its steps do to the outputs.
         """
         trace = self._trace(trial)
+        self.result.run([trial])  # only this finds the strays, and a result in float may have run elsewhere
         has_strays = self._rounds_anew and (self._has_stray_weights or self.result.has_strays)
         if not (has_strays or trace.rounds_floats):
             return instability(Follower(self.original.side, lambda _: trace), trial, coarse=False)

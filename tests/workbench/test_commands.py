@@ -153,7 +153,7 @@ def test_verify_compares_across_formats_and_fails_on_a_difference():
 def test_targets_say_how_they_are_tested():
     tested = {target["name"]: target["tested"] for target in surgery_command("targets", "--json").json["targets"]}
     assert "by rule" in tested["nnapi-1.0"]
-    assert "by rule" not in tested["tflite-micro"]
+    assert tested["tflite-micro"].startswith("in the TFLite Micro interpreter")
     assert "FULLY_CONNECTED" in surgery_command("targets", "nnapi-1.0").out
 
 
