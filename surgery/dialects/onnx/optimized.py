@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...errors import Decline
 from ...ir import Builder, Node, Value
-from ...ops.declare import expand
 from .building import moved, scaled
 from .declare import define
-from .names import OPSET
+from .quantized import in_float
 
-_OPSET = 17
 # The attributes in which an activation takes its parameters.
 _PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Relu": (), "Sigmoid": (), "Tanh": ()}
 
 
-def _standard(b: Builder, op_type: str, *operands: Value, **attrs: object) -> Value:
-    """One of ONNX's own ops, in hub ops."""
-    node = Node(f"onnx.{op_type}", operands, [operands[0].type.with_shape(None)], {**attrs, OPSET: _OPSET})
-    return expand(node, b)[0]
+def _standard(b: Builder, op_type: str, *operands: Value, **attrs: Any) -> Value:
+    return in_float(b, op_type, *operands, **attrs)[0]
 
 
 def _activated(b: Builder, x: Value, name: str, numbers: list[float]) -> Value:
