@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ..ir import FLOATS, INTEGERS, Array, Model, Node, Value, find_spec
 from .subject import called_graphs
 
@@ -17,7 +19,7 @@ class Hints:
 
     `is_mask`: it holds zeros and ones. `markers` are values that it is tested for, such as padding. `sizes` are those
     of the weights that it meets, and `shapes` those that it is reshaped to. `magnitude` is what the model scales down
-    to 1, as with pixels.
+    to 1, as with pixels. `keys` are those of the tables in which it may be looked up.
     """
 
     is_index: bool = False
@@ -28,6 +30,7 @@ class Hints:
     markers: list[float] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     shapes: list[tuple[int, ...]] = field(default_factory=list)
+    keys: Array | None = None
 
 
 def find_hints(source: Value, model: Model) -> Hints:
@@ -70,7 +73,11 @@ def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
     constant = others[0].const if others else None
     number = _number(others[0]) if others else None
     hints.magnitude = max(hints.magnitude, _magnitude(kind, slot, constant))
-    if kind in ("tf.Equal", "tf.NotEqual") and number is not None:
+    if kind.startswith("tf.LookupTableFind") and slot == 1:  # the table itself may lie outside the function
+        stored = [node.inputs[0] for node in model.walk() if node.op == "nn.Table"]
+        alike = [keys.constant() for keys in stored if keys.dtype == user.get("Tin", user.inputs[1].dtype)]
+        hints.keys = np.concatenate(alike) if alike else None
+    elif kind in ("tf.Equal", "tf.NotEqual") and number is not None:
         hints.markers.append(number)
     elif kind == "tf.Sign" or (kind == "tf.Cast" and user.output.dtype == "bool"):
         hints.markers.append(0)

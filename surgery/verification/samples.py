@@ -98,6 +98,8 @@ class Sampler:
             else:
                 raise CannotEvaluate(f"no values can be made up for the input '{name}', which is {type}")
             array = np.array(values, None if type.dtype == "unknown" else numpy_dtype(type.dtype))
+            if pin is None and hints.keys is not None and hints.keys.size and hints.keys.dtype == array.dtype:
+                array = np.where(self._random.random(shape) < 0.75, self._random.choice(hints.keys, shape), array)
             markers = [0] if hints.is_mask else hints.markers
             if pin is None and markers and self._count % 2 == 0:
                 _mark(array, np.array(markers[self._count // 2 % len(markers)]).astype(array.dtype))

@@ -53,7 +53,7 @@ def test_a_table_keeps_its_contents(name, tmp_path):
     make, keys = TABLES[name]
     table = make(tmp_path)
     path, wanted = save(tmp_path, table, keys, table.lookup), [table.lookup(tf.constant(keys)).numpy()]
-    frozen, lite = (surgery.fix(path, data={"x": keys}, verify="require", **how) for how in ({}, {"target": "tflite"}))
+    frozen, lite = (surgery.fix(path, verify="require", **how) for how in ({}, {"target": "tflite"}))
     assert_close(run_in("tensorflow", frozen.to_bytes(), {"x": keys}, ["y"]), wanted)
     assert_close(run_in("litert", lite.to_bytes(), [keys]), wanted)
 

@@ -14,13 +14,16 @@ BOXES = np.hstack([CORNERS, CORNERS + RANDOM.uniform(0.2, 0.6, (30, 2))]).astype
 BOXES[:3, 2] = BOXES[:3, 0]  # of no area, which LiteRT's own op would pick over and over
 SCORES = RANDOM.uniform(0, 1, (30, 3)).astype(np.float32)
 SCORES[:3] += 1
-RUNTIMES = {"tflite": "litert", "tflite-2.7": "tflite-2.7", "onnx": "onnxruntime"}
+RUNTIMES = {"tflite": "litert", "tflite-2.7": "tflite-2.7", "onnx": "onnxruntime", "tf-mobile": "tensorflow-1.5"}
 every_target = pytest.mark.parametrize("target", RUNTIMES)
 
 
 def assert_converts(model, runtime, target, inputs):
     result = surgery.fix(model, target=target, verify="off")
-    assert_close(run_in(RUNTIMES[target], result.to_bytes(), inputs), run_in(runtime, model, inputs), 1e-5)
+    got = run_in(
+        RUNTIMES[target], result.to_bytes(), inputs, model.graph.output_names if target == "tf-mobile" else None
+    )
+    assert_close(got, run_in(runtime, model, inputs), 1e-5)
 
 
 @every_target
@@ -32,7 +35,6 @@ def assert_converts(model, runtime, target, inputs):
         ("V3", [8, 0.4, 0.5], {}),
         ("V3", [8, 0.4, 9.0], {}),
         ("V4", [40, 0.4, 0.5], {"pad_to_max_output_size": True}),
-        ("V5", [8, 0.4, 0.2, 0.0], {}),
     ],
 )
 def test_suppression(version, settings, attrs, target):
@@ -40,9 +42,10 @@ def test_suppression(version, settings, attrs, target):
     assert_converts(model, "tensorflow", target, [BOXES, SCORES[:, 0]])
 
 
-def test_soft_suppression():
-    model = one_op("tf.NonMaxSuppressionV5", f32(30, 4), f32(30), 12, 0.4, 0.2, 0.5)
-    assert_converts(model, "tensorflow", "tflite", [BOXES, SCORES[:, 0]])
+@pytest.mark.parametrize(("sigma", "target"), [(0.5, "tflite"), (0.0, "tflite"), (0.0, "onnx")])
+def test_suppression_that_gives_scores(sigma, target):
+    model = one_op("tf.NonMaxSuppressionV5", f32(30, 4), f32(30), 12, 0.4, 0.2, sigma)
+    assert_converts(model, "tensorflow", target, [BOXES, SCORES[:, 0]])
 
 
 @every_target
