@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 from onnx import helper, numpy_helper
 from support import run_in
 
@@ -37,7 +38,11 @@ def fed(*shape, free=(), seed=1):
     return Fed(noise(*shape, seed=seed), free)
 
 
-def one_node(op, *operands, opset=17, results=1, **attrs):
+def case(op, *operands, **attrs):
+    return pytest.param(op, operands, attrs, id="-".join([op, *map(str, attrs.values())]))
+
+
+def one_node(op, *operands, opset=17, results=1, domain="", **attrs):
     """A model of one node, and its inputs. Operands that are not `Fed` are constants, or left out if None."""
     names = ["" if operand is None else f"x{slot}" for slot, operand in enumerate(operands)]
     inputs = {name: operand for name, operand in zip(names, operands) if isinstance(operand, Fed)}
@@ -48,13 +53,15 @@ def one_node(op, *operands, opset=17, results=1, **attrs):
     ]
     outputs = [f"y{slot}" for slot in range(results)]
     graph = helper.make_graph(
-        [helper.make_node(op, names, outputs, **attrs)],
+        [helper.make_node(op, names, outputs, domain=domain, **attrs)],
         op,
         [operand.declaration(name) for name, operand in inputs.items()],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         constants,
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    if domain:
+        model.opset_import.add(domain=domain, version=1)
     return model, [operand.array for operand in inputs.values()]
 
 
@@ -78,6 +85,11 @@ def assert_same(got, wanted):
     assert [(array.dtype, array.shape) for array in got] == [(array.dtype, array.shape) for array in wanted]
     for first, second in zip(got, wanted):
         np.testing.assert_allclose(first, second, rtol=1e-4, atol=2e-5)
+
+
+def assert_converts(proto, inputs, target="tflite", runtime="litert", **options):
+    result = surgery.fix(proto, target=target, verify="off", **options)
+    assert_same(run_in(runtime, result.to_bytes(), inputs), run_in("onnxruntime", proto, inputs))
 
 
 def assert_raises_exactly(proto, *runs):

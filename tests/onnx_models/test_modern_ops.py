@@ -2,20 +2,13 @@
 
 import numpy as np
 import pytest
-from onnx_models.making import Fed, assert_same, fed, noise, one_node, parsed
-from support import run_in
-
-import surgery
+from onnx_models.making import Fed, assert_converts, case, fed, noise, one_node, parsed
 
 HEADS, SHARED, IMAGE, X = fed(2, 4, 3, 6), fed(2, 2, 3, 6, seed=2), fed(2, 4, 5, 6), fed(2, 3, 4)
 PLACES = Fed(np.array([[[0, -1], [2, 2]]]))
 BOXES = Fed(np.abs(noise(1, 12, 4)))
 BYTES = Fed(np.array([0, 1, 77, 200, 255], np.uint8))
 WORDS = Fed(np.array([-(2**31), -77, 0, 12345, 2**31 - 1], np.int32))
-
-
-def case(op, *operands, **attrs):
-    return pytest.param(op, operands, attrs, id="-".join([op, *map(str, attrs.values())]))
 
 
 CASES = [
@@ -46,11 +39,6 @@ CASES = [
 ]  # fmt: skip
 
 
-def assert_converts(proto, inputs):
-    result = surgery.fix(proto, target="tflite", verify="off")
-    assert_same(run_in("litert", result.to_bytes(), inputs), run_in("onnxruntime", proto, inputs))
-
-
 @pytest.mark.parametrize(("op", "operands", "attrs"), CASES)
 def test_the_tflite_gives_what_onnx_runtime_does(op, operands, attrs):
     assert_converts(*one_node(op, *operands, **attrs))
@@ -66,22 +54,3 @@ def test_a_scan_runs_along_any_axis_and_either_way():
                 }> (start, xs)
         }""")
     assert_converts(proto, [noise(2), noise(2, 9)])
-
-
-@pytest.mark.parametrize(
-    ("op", "operands", "attrs"),
-    [
-        case("FusedConv", IMAGE, noise(4, 4, 1, 1), noise(4), IMAGE, activation="Clip", activation_params=[-1.0, 2.0]),
-        case("FusedGemm", fed(2, 3), noise(4, 3), noise(4), transB=1, activation="LeakyRelu", activation_alpha=0.2),
-        case("FusedMatMul", fed(3, 2, 4), fed(2, 5, 4), transB=1, transBatchA=1, alpha=0.5),
-        case("BiasGelu", X, noise(4)),
-        case("FastGelu", X),
-        case("QuickGelu", X, alpha=1.2),
-        case("SkipLayerNormalization", X, fed(2, 3, 4, seed=3), noise(4), noise(4, seed=1), noise(4, seed=2)),
-    ],
-)
-def test_the_fused_ops_of_onnx_runtime(op, operands, attrs):
-    proto, inputs = one_node(op, *operands, **attrs)
-    proto.graph.node[0].domain = "com.microsoft"
-    proto.opset_import.add(domain="com.microsoft", version=1)
-    assert_converts(proto, inputs)

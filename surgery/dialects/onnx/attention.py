@@ -11,13 +11,19 @@ from .building import as_index, joined, reshaped, size_of, sizes_of
 from .declare import define
 
 
-def _by_heads(b: Builder, x: Value, heads: int | None) -> Value:
+def by_heads(b: Builder, x: Value, heads: int | None) -> Value:
     """As [batch, heads, steps, width]."""
     if x.static_rank() == 4:
         return x
     batch, steps, width = sizes_of(b, x)
     assert heads is not None
     return b.transpose(reshaped(b, x, [batch, steps, heads, b.op("tf.FloorDiv", width, heads)]), [0, 2, 1, 3])
+
+
+def joined_heads(b: Builder, x: Value) -> Value:
+    """The reverse of `by_heads`."""
+    batch, heads, steps, width = sizes_of(b, x)
+    return reshaped(b, b.transpose(x, [0, 2, 1, 3]), [batch, steps, b.op("tf.Mul", heads, width)])
 
 
 def _bias(node: Node, b: Builder, dtype: str, queries: Value, keys: Value) -> Value | None:
@@ -71,7 +77,7 @@ def _grouped_product(b: Builder, x: Value, shared: Value, adj_y: bool) -> Value:
 )  # fmt: skip
 def _attention(node: Node, b: Builder) -> list[Value]:
     heads = (node.attrs.get(f"{side}_num_heads") for side in ("q", "kv", "kv"))
-    query, key, value = (_by_heads(b, x, count) for x, count in zip(node.inputs, heads))
+    query, key, value = (by_heads(b, x, count) for x, count in zip(node.inputs, heads))
     if (past_key := node.operand("past_key")) and (past_value := node.operand("past_value")):
         key, value = joined(b, [past_key, key], 2), joined(b, [past_value, value], 2)
     scale = node.attrs.get("scale") or b.op("tf.Rsqrt", b.cast(size_of(b, query, 3), query.dtype))
@@ -81,9 +87,7 @@ def _attention(node: Node, b: Builder) -> list[Value]:
     bias = _bias(node, b, query.dtype, size_of(b, query, 2), size_of(b, key, 2))
     shares = _softmax(b, capped, bias)
     result = _grouped_product(b, b.cast(shares, value.dtype), value, adj_y=False)
-    if node.inputs[0].rank == 3:
-        batch, count, steps, width = sizes_of(b, result)
-        result = reshaped(b, b.transpose(result, [0, 2, 1, 3]), [batch, steps, b.op("tf.Mul", count, width)])
+    result = joined_heads(b, result) if node.inputs[0].rank == 3 else result
     # TFLite's sums stop at the lowest finite number.
     biased = bias and b.op("tf.SelectV2", b.op("tf.Greater", bias, -np.inf), b.op("tf.Add", capped, bias), bias)
     stages = [scores, capped, biased or capped, shares]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import Decline
 from ...ir import Builder, Node, Value
 from ...ops.sizes import normalize_axis
 
@@ -22,6 +23,19 @@ def optional(node: Node, name: str, default: Any = None) -> Any:
 def given(node: Node, b: Builder, name: str, dtype: str) -> Value | None:
     """An operand, or the attribute that stood for it in older opsets."""
     return b.const(node.attrs[name], dtype) if name in node.attrs else node.operand(name)
+
+
+def refuse_others(node: Node, known: str) -> None:
+    """ONNX Runtime adds to its own ops with no new version. Declines for what is set, and not among the `known`."""
+    names = [operand.name for operand in node.spec.operands] if node.spec else []
+    others = [name for name, item in node.attrs.items() if item and name[0] != "_" and name not in known.split()]
+    others += [value.label for value in node.inputs[len(names) :] if not value.is_absent]
+    if others:
+        raise Decline(f"it cannot be converted with '{others[0]}'")
+
+
+def plus(b: Builder, x: Value, other: Value | None) -> Value:
+    return b.op("tf.Add", x, other) if other else x
 
 
 def as_index(b: Builder, x: Value) -> Value:

@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     matrices,
     normalization,
     optimized,
+    optimized_attention,
     pooling,
     quantized,
     quantized_contrib,

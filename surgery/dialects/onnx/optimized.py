@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 from ...errors import Decline
 from ...ir import Builder, Node, Value
-from .building import moved, scaled
+from .building import as_index, moved, plus, refuse_others, scaled, size_of, zeros
 from .declare import define
 from .quantized import in_float
 
@@ -30,13 +32,9 @@ def _own_attrs(node: Node) -> dict[str, object]:
     return {name: item for name, item in node.attrs.items() if not name.startswith(("_", "activation"))}
 
 
-def _plus(b: Builder, x: Value, other: Value | None) -> Value:
-    return b.op("tf.Add", x, other) if other else x
-
-
 @define("com.microsoft.FusedConv", "x weights bias residual", own_types=True)
 def _fused_conv(node: Node, b: Builder) -> Value:
-    x = _plus(b, _standard(b, "Conv", *node.inputs[:3], **_own_attrs(node)), node.operand("residual"))
+    x = plus(b, _standard(b, "Conv", *node.inputs[:3], **_own_attrs(node)), node.operand("residual"))
     return _activated(b, x, node["activation"], node.get("activation_params", [])) if "activation" in node.attrs else x
 
 
@@ -46,6 +44,7 @@ def _fused_gemm(node: Node, b: Builder) -> Value:
     return _activated(b, _standard(b, "Gemm", *node.inputs, **_own_attrs(node)), node["activation"], numbers)
 
 
+@define("com.microsoft.TransposeMatMul", "a b", own_types=True, alpha=1.0)
 @define("com.microsoft.FusedMatMul", "a b", own_types=True, alpha=1.0)
 def _fused_mat_mul(node: Node, b: Builder) -> Value:
     operands = []
@@ -59,7 +58,7 @@ def _fused_mat_mul(node: Node, b: Builder) -> Value:
 @define("com.microsoft.BiasGelu", "x bias", own_types=True)
 @define("com.microsoft.FastGelu", "x bias", own_types=True)
 def _gelu(node: Node, b: Builder) -> Value:
-    return b.op("nn.Gelu", _plus(b, node.inputs[0], node.operand(1)), approximate=node.op.endswith("FastGelu"))
+    return b.op("nn.Gelu", plus(b, node.inputs[0], node.operand(1)), approximate=node.op.endswith("FastGelu"))
 
 
 @define("com.microsoft.QuickGelu", "x", own_types=True, alpha=1.702)
@@ -68,11 +67,47 @@ def _quick_gelu(node: Node, b: Builder) -> Value:
     return b.op("tf.Mul", x, b.op("tf.Sigmoid", scaled(b, x, node["alpha"])))
 
 
+def _refuse_statistics(results: Sequence[Value]) -> None:
+    if any(value.is_used for value in results):
+        raise Decline("its mean and deviation, which are for training, cannot be converted")
+
+
+@define("SimplifiedLayerNormalization", "x scale", own_types=True, axis=-1, epsilon=1e-5)
+def _simplified_layer_normalization(node: Node, b: Builder) -> list[Value]:
+    _refuse_statistics(node.outputs[1:])
+    normalized = _standard(b, "RMSNormalization", *node.inputs, axis=node["axis"], epsilon=node["epsilon"])
+    return [normalized] * len(node.outputs)
+
+
 @define("com.microsoft.SkipLayerNormalization", "x skip scale offset bias", own_types=True, epsilon=1e-12)
+@define("com.microsoft.SkipSimplifiedLayerNormalization", "x skip scale bias", own_types=True, epsilon=1e-12)
 def _skip_layer_normalization(node: Node, b: Builder) -> list[Value]:
-    """Its fourth result is the sum. The two between are for training."""
-    if any(value.name for value in node.outputs[1:3]):
-        raise Decline("its mean and deviation cannot be converted")
-    total = _plus(b, b.op("tf.Add", *node.inputs[:2]), node.operand("bias"))
-    normalized = b.op("nn.LayerNorm", total, node.inputs[2], node.operand("offset"), axis=-1, epsilon=node["epsilon"])
+    """Its fourth result is the sum."""
+    _refuse_statistics(node.outputs[1:3])
+    total, scale = plus(b, b.op("tf.Add", *node.inputs[:2]), node.operand("bias")), node.inputs[2]
+    if "Simplified" in node.op:
+        normalized = _standard(b, "RMSNormalization", total, scale, epsilon=node["epsilon"])
+    else:
+        normalized = b.op("nn.LayerNorm", total, scale, node.operand("offset"), axis=-1, epsilon=node["epsilon"])
     return [normalized, total, total, total][: len(node.outputs)]
+
+
+@define(
+    "com.microsoft.EmbedLayerNormalization",
+    "ids:index segment_ids:index words places segments scale offset mask:index positions:index",
+    own_types=True, epsilon=1e-12,
+)  # fmt: skip
+def _embed_layer_normalization(node: Node, b: Builder) -> list[Value]:
+    """Its further results are how many words the mask leaves, and the sum of the embeddings."""
+    refuse_others(node, "epsilon mask_index_type")
+    ids, segment_ids, words, places, segments, scale, offset = node.inputs[:7]
+    positions = node.operand("positions") or b.op("tf.Range", 0, size_of(b, ids, 1), 1)
+    tables = (words, ids), (places, positions), (segments, segment_ids)
+    rows = [b.op("tf.GatherV2", table, as_index(b, at), 0) for table, at in tables if not at.is_absent]
+    total = reduce(partial(plus, b), rows)
+    if mask := node.operand("mask"):
+        lengths = b.op("tf.Sum", b.cast(b.op("tf.Equal", mask, b.const(1, mask.dtype)), "int32"), [1])
+    else:
+        lengths = zeros(b, [size_of(b, ids, 0)], "int32")
+    normalized = b.op("nn.LayerNorm", total, scale, offset, axis=-1, epsilon=node["epsilon"])
+    return [normalized, lengths, total][: len(node.outputs)]

@@ -16,6 +16,7 @@ from .declare import define
 from .names import OPSET
 from .protos import dtype_of
 
+BLOCKS_IN_FLOAT = "weights with a scale for each block are stored as float32, which makes them far larger"
 _FLOAT_OPSET = 13
 _EXACT = 2**24  # float32 holds every integer up to this
 
@@ -82,7 +83,7 @@ def _dequantize_linear(node: Node, b: Builder) -> Value:
     if dtype not in ("float32", "float16"):
         raise Decline(f"its result has the element type {dtype}, which cannot be converted")
     if node["block_size"] and x.const is not None:
-        b.note("warning", "weights with a scale for each block are stored as float32, which makes them far larger")
+        b.note("warning", BLOCKS_IN_FLOAT)
     return b.cast(real(b, x, scale, node.operand(2), node["axis"], node["block_size"]), dtype)
 
 

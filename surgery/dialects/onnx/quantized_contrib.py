@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from ...ir import Builder, Node, Value
+import numpy as np
+
+from ...errors import Decline
+from ...ir import Array, Builder, Node, Value
+from .building import plus, refuse_others
 from .declare import define
 from .names import OPSET
-from .quantized import dynamically_stored, in_float, in_own_layout, options, real, real_bias, stored
+from .quantized import BLOCKS_IN_FLOAT, dynamically_stored, in_float, in_own_layout, options, real, real_bias, stored
 
 
 def _real_operands(node: Node, b: Builder, start: int, count: int) -> list[Value]:
@@ -69,8 +73,7 @@ def _gemm(node: Node, b: Builder) -> Value:
 
 def _product(node: Node, b: Builder, x: Value) -> Value:
     weights = real(b, node.inputs[1], node.operand("w_scale"), node.operand("w_zero_point"))
-    (y,), bias = in_float(b, "MatMul", x, weights), node.operand("bias")
-    return b.op("tf.Add", y, bias) if bias else y
+    return plus(b, in_float(b, "MatMul", x, weights)[0], node.operand("bias"))
 
 
 @define("com.microsoft.DynamicQuantizeMatMul", "x w w_scale w_zero_point bias")
@@ -98,3 +101,29 @@ def _dynamic_lstm(node: Node, b: Builder) -> list[Value]:
     b.note("inexact", "DynamicQuantizeLSTM now computes in float from its dequantized weights, so rounding differs")
     operands = node.inputs[0], weights("w", 8), weights("r", 10), *map(node.operand, range(3, 8))
     return in_float(b, "LSTM", *operands, results=len(node.outputs), **options(node))
+
+
+def _unpacked(packed: Array, rows: int, bits: int) -> Array:
+    """Numbers of so many bits, of which each byte holds the first in its lowest ones."""
+    if packed.dtype != np.uint8:
+        return packed.reshape(rows, -1)
+    return (packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1).reshape(rows, -1)
+
+
+@define("com.microsoft.MatMulNBits", "x w scales zero_points groups bias", own_types=True, bits=4, accuracy_level=0)
+def _matmul_n_bits(node: Node, b: Builder) -> Value:
+    """Each row of the weights is cut into blocks, each with its own scale and zero point."""
+    refuse_others(node, "K N bits block_size accuracy_level")
+    (x, packed, scales), zero_points, groups = node.inputs[:3], node.operand("zero_points"), node.operand("groups")
+    rows, depth, bits = node["N"], node["K"], node["bits"]
+    if bits not in (2, 4, 8) or packed.type.size == 0:
+        raise Decline("it can be converted only with weights of 2, 4 or 8 bits")
+    b.reserve([rows, depth])
+    blocks = groups.constant()[:depth] if groups else np.arange(depth) // node["block_size"]
+    zeros = _unpacked(zero_points.constant(), rows, bits)[:, blocks] if zero_points else 1 << bits - 1
+    steps = _unpacked(packed.constant(), rows, bits)[:, :depth].astype(np.float32) - zeros
+    b.note("warning", BLOCKS_IN_FLOAT)
+    if node["accuracy_level"] > 1:
+        b.note("inexact", "MatMulNBits no longer rounds its input, as its accuracy_level allowed, so rounding differs")
+    weights = b.const((steps * scales.constant().reshape(rows, -1)[:, blocks]).T, x.dtype)
+    return plus(b, in_float(b, "MatMul", x, weights)[0], node.operand("bias"))
