@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from surgery.ext import INTEGERS, Node, RuleBuilder, Value, rule
+from surgery.ext import INTEGERS, Decline, Node, RuleBuilder, Value, rule
 
 from ..order import Tier
 
@@ -22,6 +22,7 @@ _WHOLE = frozenset({
 # On floats these may be spelt out with a scale factor, and the cast back would turn 2.9999998 into 2.
 _ROUNDED_IF_SPELT_OUT = ("tf.Maximum", "tf.Minimum", "tf.Relu6", "tf.Sum", "tf.Mul")
 _SHORT = ("int8", "uint8", "int16", "uint16")
+EXACT_IN_FLOAT = 1 << 24
 NARROWER = {"int64": "int32", "float64": "float32", "float16": "float32", "bfloat16": "float32"}
 
 
@@ -42,6 +43,10 @@ def with_dtype(attrs: dict[str, object], dtype: str, substitute: str) -> dict[st
 def _computed_as(node: Node, b: RuleBuilder, substitute: str) -> list[Value]:
     data = node.data_inputs()
     dtype = data[0].dtype
+    if dtype in INTEGERS and (node.op in ("tf.Equal", "tf.NotEqual") or (node.spec and node.spec.moves_data)):
+        for value in data:
+            if value.const is not None and (value.const.astype(substitute) != value.const).any():
+                raise Decline(f"'{value.label}' holds numbers that {substitute} cannot")
     if note := note_conversion(dtype, substitute):
         b.note(*note)
     operands = [b.cast(value, substitute) if value in data else value for value in node.inputs]
@@ -97,6 +102,18 @@ def compute_in_float(node: Node, b: RuleBuilder) -> list[Value] | None:
     if not is_exact or not b.has("tf.Cast") or (node.op in _ROUNDED_IF_SPELT_OUT and not b.has(node.op)):
         return None
     return _computed_as(node, b, "float32")
+
+
+@rule("change-element-type", "tf.GatherV2", priority=Tier.COSTLIEST)
+def gather_in_halves(node: Node, b: RuleBuilder) -> Value | None:
+    """Each half of a large int32 survives being gathered as a float."""
+    table, half = node.inputs[0].const, 1 << 16
+    if table is None or table.dtype != "int32" or (table.astype("float32") == table).all():
+        return None
+    if any(b.target.objection(Node(op, [node.output] * 2, [node.output.type])) for op in ("tfl.MUL", "tfl.ADD")):
+        return None
+    high, low = (b.op(node.op, part, *node.inputs[1:], **node.attrs) for part in divmod(table, half))
+    return b.op("tf.Add", b.op("tf.Mul", high, half), low)
 
 
 @rule("int32-indices", "tf.*", quantized=True, priority=Tier.OTHER_OPERANDS)

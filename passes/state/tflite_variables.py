@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from surgery.ext import (
-    INPUT,
     Array,
     Builder,
     Context,
@@ -22,6 +21,7 @@ from surgery.ext import (
 )
 
 from ..order import Structure
+from ..training.passing import Owners, origin_of, owners_of
 
 _HANDLE, _READ, _ASSIGN = "tfl.VAR_HANDLE", "tfl.READ_VARIABLE", "tfl.ASSIGN_VARIABLE"
 _ARITY = {_HANDLE: (0, 1), _READ: (1, 1), _ASSIGN: (2, 0), "tfl.CALL_ONCE": (0, 0)}
@@ -32,7 +32,7 @@ def raise_variables(model: Model, context: Context) -> None:
     if model.dialect != "tfl":
         return
     nodes = list(model.walk())
-    owners = {nested: node for node in nodes for nested in node.graphs}
+    owners = owners_of(model)
     for node in nodes:
         if node.op in _ARITY and (len(node.inputs), len(node.outputs)) != _ARITY[node.op]:
             raise ModelError(f"{node.op.removeprefix('tfl.')} '{node.name}' has the wrong number of tensors")
@@ -71,19 +71,11 @@ def raise_variables(model: Model, context: Context) -> None:
         graph.remove_if_unused(handles)
 
 
-def _variable_name(handle: Value, owners: dict[Graph, Node]) -> str | None:
+def _variable_name(handle: Value, owners: Owners) -> str | None:
     """The variable behind a handle, which may have been passed into loops and branches."""
-    while handle.node.op != _HANDLE:
-        node = handle.node
-        if node.op == INPUT and node.graph in owners:
-            owner, position = owners[node.graph], node.graph.inputs.index(handle)
-        elif node.op == "while":
-            owner, position = node, handle.index
-        else:
-            return None
-        if owner.op == "while" and owner.graphs[1].outputs[position] is not owner.graphs[1].inputs[position]:
-            return None
-        handle = owner.inputs[position + (owner.op == "if")]
+    handle = origin_of(handle, owners)
+    if handle.node.op != _HANDLE:
+        return None
     container, name = handle.node.get("container") or "", handle.node.get("shared_name") or ""
     return f"{container}/{name}" if container else str(name)
 

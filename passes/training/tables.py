@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from surgery.ext import (
+    INPUT,
     Array,
     Blocker,
     Context,
-    Decline,
+    Effect,
     Model,
     Node,
     Phase,
@@ -16,79 +20,151 @@ from surgery.ext import (
     RuleBuilder,
     Value,
     graph_pass,
-    rule,
+    replace,
+    tables,
 )
 
 from ..order import Structure
-from .vocabulary import tf_ops
+from .editing import graph_holding
+from .passing import Owners, origin_of, owners_of
 
-_TABLES = tf_ops(
-    "HashTable HashTableV2 AnonymousHashTable MutableHashTable MutableHashTableV2 AnonymousMutableHashTable "
-    "MutableHashTableOfTensors MutableHashTableOfTensorsV2 AnonymousMutableHashTableOfTensors MutableDenseHashTable "
-    "MutableDenseHashTableV2 AnonymousMutableDenseHashTable"
-)
-_FILLING = ("tf.InitializeTable", "tf.LookupTableImport")
-_READS = tf_ops("LookupTableFind LookupTableFindV2 LookupTableSize LookupTableSizeV2")
-_SPARSEST = 8  # keys that span more than this many times their number are searched for, not used as positions
+_HANDING_ON = ("tf.Identity", "tf.IdentityN", "while", "if")
+_ACCESSES = ("tf.LookupTable", "tf.InitializeTable", "tfl.HASHTABLE_")
 
 
-@rule("freeze-tables", *_READS, phase=Phase.STRUCTURE, priority=Structure.TABLES)
-def look_up_in_constants(node: Node, b: RuleBuilder) -> Value | None:
-    """Turn a lookup table that is only read into constants and a gather."""
-    handle = node.inputs[0]
-    while handle.node.op == "tf.Identity":
-        handle = handle.node.inputs[0]
-    if handle.node.op != "nn.Table" or not _is_only_read(handle):
-        return None
-    stored, values = (value.constant() for value in handle.node.inputs)
-    keys, first = np.unique(stored, return_index=True)
-    if "Size" in node.op:
-        return b.const(len(keys), "int64")
-    wanted, default = node.inputs[1:]
-    if default.static_rank() >= values.ndim:
-        raise Decline("it has a default for each key")
-    missing = b.op("tf.BroadcastTo", default, [1, *values.shape[1:]]) if values.ndim > 1 else b.reshape(default, [1])
-    rows = b.op("tf.ConcatV2", values[first], missing, 0) if len(keys) else missing
-    return b.op("tf.GatherV2", rows, _positions(b, keys, wanted), 0)
+@dataclass
+class _Table:
+    """The `nodes` that stand for one table, and those that read it, fill it, or do anything else to it."""
+
+    nodes: list[Node] = field(default_factory=list)
+    reads: list[Node] = field(default_factory=list)
+    fillers: list[Node] = field(default_factory=list)
+    others: list[Node] = field(default_factory=list)
+
+    def add_user(self, user: Node, owners: Owners) -> None:
+        owner = owners.get(graph_holding(user))
+        runs_once = not tables.is_mutable(self.nodes[0]) or (owner is not None and owner.op == "tfl.CALL_ONCE")
+        if user.op in tables.FINDS or user.op in tables.SIZES:
+            self.reads.append(user)
+        else:
+            (self.fillers if user.op in tables.FILLERS and runs_once else self.others).append(user)
+
+    def note(self, name: str) -> object:
+        return next((node.attrs[name] for node in self.nodes if name in node.attrs), None)
+
+    def contents(self) -> tuple[Array, Array] | None:
+        """The sorted keys and their values. A .tflite holds its initializer; for any other the reader found them."""
+        if isinstance(found := self.note(tables.CONTENTS), tuple):
+            return found
+        given = [[origin_of(value, {}).const for value in filler.inputs[1:]] for filler in self.fillers]
+        arrays = [[array for array in pair if array is not None] for pair in given]
+        if not arrays or any(len(pair) != 2 or not all(map(np.array_equal, pair, arrays[0])) for pair in arrays):
+            return None
+        (keys, values), table = arrays[0], self.nodes[0]
+        step = -1 if tables.is_mutable(table) else 1  # which of a key's values counts
+        distinct, chosen = np.unique(keys.reshape(-1)[::step], return_index=True)
+        return distinct, values.reshape(keys.size, *(table.attrs.get("value_shape") or ()))[::step][chosen]
 
 
-def _is_only_read(handle: Value) -> bool:
-    return all(
-        user.op in _READS or (user.op == "tf.Identity" and _is_only_read(user.output)) for user, _ in handle.uses
-    )
+@graph_pass("freeze-tables", Phase.STRUCTURE, priority=Structure.TABLES)
+def freeze_tables(model: Model, context: Context) -> None:
+    """Turn a lookup table that is only read into constants and a search."""
+    if not any(node.op in tables.TABLES for node in model.walk()):
+        return
+    found, unclear = _tables_of(model)
+    blockers = []
+    for table in found:
+        # A .tflite carries its own initializer, so there a table stays if the target has its ops.
+        members = [*table.nodes, *table.reads, *table.fillers]
+        if model.dialect == "tfl" and table.reads and not any(map(context.target.objection, members)):
+            continue
+        contents = table.contents()
+        if (contents is not None or not table.reads) and not (table.others or unclear):
+            _freeze(table, contents, context)
+        elif model.dialect == "tf" and not _fills_itself(table, model):
+            blockers.append(_blocker(table, unclear))
+    if blockers:
+        raise Refusal(f"{model.name} cannot be repaired: a lookup table would lose its contents.", blockers)
+    for call in [node for node in model.walk() if node.op == "tfl.CALL_ONCE" and not node.graphs[0].nodes]:
+        graph_holding(call).remove(call)
+        context.record([call])
 
 
-def _positions(b: RuleBuilder, keys: Array, wanted: Value) -> Value:
-    """Where each wanted key is among the sorted `keys`, or their number if it is not there."""
-    count = len(keys)
-    if wanted.dtype == "string" or not count:
-        hits = b.cast(b.op("tf.Equal", b.op("tf.ExpandDims", wanted, -1), keys), "int32")
-        return b.op("tf.Sub", count, b.op("tf.Sum", b.op("tf.Mul", hits, count - b.arange(count)), [-1]))
-    low, high = int(keys[0]) - 1, int(keys[-1]) + 1
-    if high - low <= _SPARSEST * count and max(-low, high) < 1 << 30:
-        places = b.full([high - low + 1], count, "int32")
-        places[keys - low] = np.arange(count)
-        inside = b.cast(b.op("tf.Minimum", b.op("tf.Maximum", wanted, low), high), "int32")
-        return b.op("tf.GatherV2", places, b.op("tf.Sub", inside, low), 0)
-    table, at = b.const(keys), b.op("tf.Fill", b.op("tf.Shape", wanted), b.const(0))
-    for bit in reversed(range((count - 1).bit_length())):  # a binary search for the last key that is not greater
-        further = b.op("tf.Minimum", b.op("tf.Add", at, 1 << bit), count - 1)
-        at = b.op("tf.SelectV2", b.op("tf.LessEqual", b.op("tf.GatherV2", table, further, 0), wanted), further, at)
-    return b.op("tf.SelectV2", b.op("tf.Equal", b.op("tf.GatherV2", table, at, 0), wanted), at, count)
+def _tables_of(model: Model) -> tuple[list[_Table], list[Node]]:
+    """The tables, and the nodes that use one which is chosen at run time."""
+    nodes, owners = list(model.walk()), owners_of(model)
+    found: dict[Hashable, _Table] = {}
+    unclear = []
+    for node in nodes:
+        if node.op in tables.TABLES:
+            found.setdefault(tables.identity_of(node), _Table()).nodes.append(node)
+    for user in nodes:
+        for slot, value in enumerate(() if user.op in _HANDING_ON else user.inputs):
+            source = origin_of(value, owners).node
+            is_handle = value.dtype == "resource" or (slot == 0 and user.op.startswith(_ACCESSES))
+            if source.op in tables.TABLES:
+                found[tables.identity_of(source)].add_user(user, owners)
+            elif is_handle and (source.graphs or (source.op == INPUT and source.graph in owners)):
+                unclear.append(user)
+    return list(found.values()), unclear
 
 
-@graph_pass("drop-unused", Phase.STRUCTURE, priority=Structure.SHAPE_CHECK)
-def refuse_empty_tables(model: Model, context: Context) -> None:
-    """A table is filled by an initializer or from a checkpoint, and the written graph would have neither."""
-    tables = [node for node in model.walk() if node.op in _TABLES] if model.dialect == "tf" else []
-    # In a graph that came without a checkpoint, a table that is inserted into is state, and starts empty anyway.
-    fillers = _FILLING if model.signatures or model.variables else (*_FILLING, "tf.LookupTableInsert")
-    if empty := [node for node in tables if not any(user.op.startswith(fillers) for user, _ in node.output.uses)]:
-        raise Refusal(f"{model.name} cannot be repaired: a lookup table would be empty.", list(map(_blocker, empty)))
+def _freeze(table: _Table, contents: tuple[Array, Array] | None, context: Context) -> None:
+    for read in table.reads:
+        assert contents is not None
+        b, (keys, values) = RuleBuilder(context), contents
+        if read.op in tables.SIZES:
+            replace(read, b, b.const([len(keys)] if read.op.startswith("tfl.") else len(keys), "int64"))
+        else:
+            replace(read, b, _found(b, read, keys, values, tables.is_mutable(table.nodes[0])))
+    for filler in table.fillers:
+        graph, sources = graph_holding(filler), [value.node for value in filler.inputs]
+        graph.remove(filler)
+        context.record([filler, *graph.remove_if_unused(sources)])
+    for node in table.nodes:
+        if node.graph is not None:  # a loop may still carry it, until that is tidied
+            node.effect = Effect.READS
+            context.record(node.graph.remove_if_unused([node]))
 
 
-def _blocker(table: Node) -> Blocker:
-    found = [value.label for user, _ in table.output.uses if not user.graphs for value in user.outputs]
-    advice = f"--inputs {','.join(found)} cuts the model after it; do the lookup in your own code" if found else None
-    reason = "the contents of this lookup table cannot be found; they are read only from a SavedModel with signatures"
-    return Blocker(table.op.removeprefix("tf."), (table.name,), reason, advice=advice)
+def _found(b: RuleBuilder, find: Node, keys: Array, values: Array, takes_many_defaults: bool) -> Value:
+    _, wanted, default = find.inputs
+    default, row = origin_of(default, {}), values.shape[1:]
+    if not takes_many_defaults and default.rank != 0:
+        default = b.op("tf.GatherV2", b.reshape(default, [-1]), 0, 0)
+    if not len(keys):
+        return b.op("tf.BroadcastTo", default, b.op("tf.ConcatV2", b.op("tf.Shape", wanted), np.int32(row), 0))
+    if default.const is not None and default.const.ndim <= len(row):
+        return b.op("nn.Lookup", wanted, keys, np.concatenate([values, np.broadcast_to(default.const, (1, *row))]))
+    hits = (np.arange(len(keys) + 1) < len(keys)).astype(np.float32).reshape(-1, *[1] * len(row))
+    is_found = b.op("tf.Greater", b.op("nn.Lookup", wanted, keys, hits), b.const(0.5))
+    return b.op("tf.SelectV2", is_found, b.op("nn.Lookup", wanted, keys, np.concatenate([values, values[:1]])), default)
+
+
+def _fills_itself(table: _Table, model: Model) -> bool:
+    """Whether the table can stay in a graph as it is. If nothing was saved, one that is written to starts empty."""
+    if table.note(tables.CONTENTS) is not None or any("TextFile" in node.op for node in table.fillers):
+        return False
+    if table.fillers:
+        return True
+    is_saved = model.signatures or model.variables or table.note(tables.NO_CONTENTS)
+    return not is_saved and any(map(_changes, table.others))
+
+
+def _changes(user: Node) -> bool:
+    return user.op.startswith(("tf.LookupTableInsert", "tf.LookupTableImport", "tf.LookupTableRemove"))
+
+
+def _blocker(table: _Table, unclear: list[Node]) -> Blocker:
+    node = table.nodes[0]
+    results = [value.label for read in table.reads for value in read.outputs if read.graph is node.graph]
+    advice = f"--inputs {','.join(results)} cuts the model after it; do the lookup in your own code"
+    user = next(iter([*filter(_changes, table.others), *table.others, *unclear]), None)
+    if user is None:
+        reason = str(table.note(tables.NO_CONTENTS) or "the file holds nothing that fills it")
+    elif user in unclear:
+        reason = f"which table '{user.name}' uses is decided at run time"
+    else:
+        does = "changes it at run time" if _changes(user) else "needs the table itself"
+        reason = f"{user.op.removeprefix('tf.')} '{user.name}' {does}"
+    return Blocker(node.op.removeprefix("tf."), (node.name,), reason, advice=advice if results else None)

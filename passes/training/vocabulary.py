@@ -25,6 +25,7 @@ ASSIGNS = tf_ops("Assign AssignVariableOp")
 INCREMENTS = tf_ops("AssignAdd AssignAddVariableOp")
 DECREMENTS = tf_ops("AssignSub AssignSubVariableOp")
 _WRITES = ASSIGNS | INCREMENTS | DECREMENTS | tf_ops("CountUpTo ResourceCountUpTo DestroyResourceOp RngReadAndSkip")
+_WRITES |= tf_ops("LookupTableInsert LookupTableInsertV2 LookupTableRemoveV2 LookupTableImport LookupTableImportV2")
 _OPTIMIZER_STEPS = ("tf.Apply", "tf.SparseApply", "tf.ResourceApply", "tf.ResourceSparseApply")
 _PARTIAL_WRITES = ("tf.Scatter", "tf.ResourceScatter", "tf.StridedSliceAssign", "tf.ResourceStridedSliceAssign")
 _PURE_SCATTERS = tf_ops("ScatterNd ScatterNdNonAliasingAdd")
@@ -56,7 +57,7 @@ def is_optimizer_step(op: str) -> bool:
 
 
 def is_write(op: str) -> bool:
-    """Whether an op changes the variable that is its first operand."""
+    """Whether an op changes the variable or table that is its first operand."""
     return op in _WRITES or (op.startswith(_OPTIMIZER_STEPS + _PARTIAL_WRITES) and op not in _PURE_SCATTERS)
 
 

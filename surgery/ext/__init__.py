@@ -31,7 +31,7 @@ from ..ir.inference import evaluate
 from ..ir.sharing import derived
 from ..ir.traits import ops_with, spellings_of
 from ..jobs.calibration import run_on_data
-from ..ops import pictures
+from ..ops import pictures, tables
 from ..ops.declare import composite, expand, primitive
 from ..ops.sizes import normalize_axes, product, shape_of_rank
 from ..ops.traits import Convolution, FusesActivation, Layer, Recurrent, Slicing, Sliding
@@ -57,7 +57,7 @@ __all__ = [  # noqa: RUF022
     "integers", "pictures", "run_on_data",
     # Ops and their traits
     "Convolution", "FusesActivation", "Layer", "Recurrent", "Slicing", "Sliding", "composite", "expand", "ops_with",
-    "primitive", "spellings_of",
+    "primitive", "spellings_of", "tables",
     # Passes
     "Context", "Legalizer", "Pass", "Phase", "Role", "Rule", "RuleBuilder", "Runs", "Term", "formula", "graph_pass",
     "passes_in", "replace", "rule", "simplified",

@@ -26,6 +26,7 @@ from . import (  # noqa: F401
     signals,
     slicing,
     sparse,
+    tables,
 )  # fmt: skip
 from .traits import SizedByData
 

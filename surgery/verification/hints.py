@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from ..ir import FLOATS, INTEGERS, Array, Model, Node, Value, find_spec
-from .subject import called_graphs
+from ..ops import tables
+from .subject import Subject, called_graphs
 
 _VISITS = 400
 _IDENTITIES = ("tf.Identity", "tf.Cast", "tf.Enter", "tf.Switch", "tf.RefSwitch", "tf.ReadVariableOp")
@@ -30,7 +29,7 @@ class Hints:
     markers: list[float] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
     shapes: list[tuple[int, ...]] = field(default_factory=list)
-    keys: Array | None = None
+    keys: list[Array] = field(default_factory=list)
 
 
 def find_hints(source: Value, model: Model) -> Hints:
@@ -73,10 +72,10 @@ def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
     constant = others[0].const if others else None
     number = _number(others[0]) if others else None
     hints.magnitude = max(hints.magnitude, _magnitude(kind, slot, constant))
-    if kind.startswith("tf.LookupTableFind") and slot == 1:  # the table itself may lie outside the function
-        stored = [node.inputs[0] for node in model.walk() if node.op == "nn.Table"]
-        alike = [keys.constant() for keys in stored if keys.dtype == user.get("Tin", user.inputs[1].dtype)]
-        hints.keys = np.concatenate(alike) if alike else None
+    if kind in tables.FINDS and slot == 1:  # the table itself may lie outside the function
+        hints.keys += _table_keys(model)
+    elif kind in ("tfl.HASHTABLE_LOOKUP", "nn.Lookup") and slot == 0 and constant is not None:
+        hints.keys.append(constant)
     elif kind in ("tf.Equal", "tf.NotEqual") and number is not None:
         hints.markers.append(number)
     elif kind == "tf.Sign" or (kind == "tf.Cast" and user.output.dtype == "bool"):
@@ -88,6 +87,15 @@ def _note_use(hints: Hints, user: Node, slot: int, model: Model) -> None:
         hints.shapes.append(tuple(abs(size) or 1 for size in constant.reshape(-1).tolist()))
     elif others and (shape := _weight_shape(others[0], model)):
         hints.sizes += [size for size in reversed(shape) if size]
+
+
+def _table_keys(model: Model) -> list[Array]:
+    nodes = Subject(model).nodes
+    imported = [node.inputs[1].const for node in nodes if node.op in tables.IMPORTS and len(node.inputs) > 1]
+    noted = [
+        node.attrs[tables.CONTENTS][0] for node in nodes if node.op in tables.TABLES and tables.CONTENTS in node.attrs
+    ]
+    return noted or [keys.reshape(-1) for keys in imported if keys is not None]
 
 
 def _magnitude(kind: str, slot: int, constant: Array | None) -> float:

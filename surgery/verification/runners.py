@@ -207,7 +207,7 @@ def real_runtime(side: Side, entries: Sequence[int], workers: Workers) -> Choice
     pins_inside = not defaults.union(subject.model.variables).isdisjoint(map(bare, side.pinned))
     others = [entry for entry in chosen if entry.index]
     is_out_of_reach = not all(entry.signature for entry in others)
-    if subject.has_flex_ops or side.distrusts_runtime or pins_inside or is_out_of_reach:
+    if subject.has_flex_ops or subject.needs_initializing or side.distrusts_runtime or pins_inside or is_out_of_reach:
         return None
     if is_too_large(subject, side.limits):
         return None

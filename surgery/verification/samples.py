@@ -98,13 +98,25 @@ class Sampler:
             else:
                 raise CannotEvaluate(f"no values can be made up for the input '{name}', which is {type}")
             array = np.array(values, None if type.dtype == "unknown" else numpy_dtype(type.dtype))
-            if pin is None and hints.keys is not None and hints.keys.size and hints.keys.dtype == array.dtype:
-                array = np.where(self._random.random(shape) < 0.75, self._random.choice(hints.keys, shape), array)
+            if pin is None and hints.keys:
+                array = self._with_keys(array, hints.keys)
             markers = [0] if hints.is_mask else hints.markers
             if pin is None and markers and self._count % 2 == 0:
                 _mark(array, np.array(markers[self._count // 2 % len(markers)]).astype(array.dtype))
             arrays.append(array)
         return arrays
+
+    def _with_keys(self, array: Array, tables: Sequence[Array]) -> Array:
+        """Mostly the keys of some table that the input's type can hold, and for numbers, some that just miss one."""
+        usable = [keys for keys in tables if keys.size and (keys.dtype == object) == (array.dtype == object)]
+        if not usable:
+            return array
+        keys, chance = np.concatenate(usable), self._random.random(array.shape)
+        drawn = np.asarray(self._random.choice(keys, array.shape), keys.dtype)
+        if keys.dtype != object:
+            drawn = drawn + (chance < 0.1) * self._random.choice([-1, 1], array.shape)
+        with np.errstate(all="ignore"):
+            return np.where((chance < 0.85) & (drawn.astype(array.dtype) == drawn), drawn.astype(array.dtype), array)
 
     def _floats(self, shape: Sequence[int], style: Style) -> Array:
         draw = self._random.random if style.one_sided else self._random.standard_normal

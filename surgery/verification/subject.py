@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..ir import CONST, INPUT, Effect, Graph, Model, Node, Type, Value
+from ..ops import tables
 from ..ops.traits import Recurrent
 
 _HALF = ("float16", "bfloat16")
@@ -87,6 +88,11 @@ class Subject:
     @property
     def has_flex_ops(self) -> bool:
         return self.model.dialect == "tfl" and any(op.startswith("tf.") for op in self.ops)
+
+    @property
+    def needs_initializing(self) -> bool:
+        """Whether it has a lookup table that would be empty in a session which only runs the graph."""
+        return any(tables.CONTENTS in node.attrs for node in self.nodes if node.op in tables.TABLES)
 
     @property
     def has_foreign_ops(self) -> bool:

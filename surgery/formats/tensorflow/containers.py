@@ -53,9 +53,18 @@ def read(
             if model.variables and not is_saved_model:
                 model.container += f" with checkpoint {weights.prefix.name}"
                 model.found_checkpoint = "" if checkpoint else weights.prefix.name
+
+    @cache
+    def saved_tables() -> Checkpoint | None:
+        """A graph may have no variables, and still have saved its lookup tables."""
+        if weights or is_saved_model:
+            return weights or _saved_variables(path, label, limits, is_required=True)
+        found = checkpoint_beside(path, limits) if path else None
+        model.found_checkpoint = found.prefix.name if found else ""
+        return found
+
+    fill_tables(model, saved_tables, meta.asset_file_def, path and path.parent, limits)
     if is_saved_model:
-        saved = cache(lambda: weights or _saved_variables(path, label, limits, is_required=True))
-        fill_tables(model, saved, meta.asset_file_def, path and path.parent)
         apply_signatures(model, meta.signature_def, is_tf2)
         if not model.signatures:
             with damage_named(label):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,8 @@ from ...ir import UNKNOWN, Array, Effect, Graph, Model, Node, Value, constant_no
 from ...ir.inference import MALFORMED
 from ...limits import Limits
 from . import arrays as evaluator_arrays  # noqa: F401
-from . import lookups  # noqa: F401
 from .kernels import DefinitionCall, KernelCall, check_size
+from .lookups import Table
 from .ops import HANDLERS, TAKE_FAILURES, TAKE_REFERENCES, call_by_op_name
 from .plan import Frame, Plan, Step
 from .values import DEAD, CannotEvaluate, Cell, EvaluationError, Failed, Reference, describe
@@ -44,6 +44,7 @@ class Evaluator:
         self.branches_taken: set[tuple[Value, bool]] = set()
         self.variable_tensors: dict[Node, Cell] = {}
         self.initialized: set[Node] = set()
+        self.tables: dict[Hashable, Table] = {}
         self._pinned = {name.removesuffix(":0"): value for name, value in (pinned or {}).items()}
         self._variables: dict[str, Cell] = {}
         self._plans: dict[Graph, Plan] = {}
@@ -75,6 +76,7 @@ class Evaluator:
         self._variables.clear()
         self.variable_tensors.clear()
         self.initialized.clear()
+        self.tables.clear()
 
     def variable(self, name: str, shared_name: str | None = None) -> Cell:
         """Handles with one `shared_name` are one variable."""
