@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import formats
+from .collector import collector_paused
 from .errors import UsageError, VerificationError
 from .ir import Model
-from .ir.collector import collector_paused
 from .jobs import plan
 from .jobs.check import Findings, find_blockers
 from .jobs.fix import VERIFY_MODES, Checking, Progress, run_fix

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-import networkx as nx
 import numpy as np
 
 from surgery.ext import CONST, INPUT, Context, Legalizer, Model, Node, Phase, Value, graph_pass, numpy_dtype, onnx
@@ -28,6 +27,8 @@ def narrow_types(model: Model, context: Context) -> None:
 
     int64 input -> Add -> Gather   =>   Cast -> int32 Add -> Gather
     """
+    if not any(value.type.dtype in NARROWER for node in model.walk() for value in node.outputs):
+        return
     legalizer = Legalizer(context)
     # Narrowing integers risks their range, so that is left to the rules, op by op, wherever the target has the casts.
     without_casts = Legalizer(replace(context, passes=[item for item in context.passes if item.name != _NAME]))
@@ -46,7 +47,9 @@ def _ports(node: Node) -> Iterable[Value]:
 
 def _stretches(model: Model) -> list[tuple[list[Value], list[Node]]]:
     """The values of one wide type that are connected through ops, with those ops."""
-    joined = nx.utils.UnionFind()
+    from networkx.utils import UnionFind
+
+    joined = UnionFind()
     touching: list[tuple[Node, Value]] = []
     for node in model.walk():
         wide = [value for value in _ports(node) if value.type.dtype in NARROWER]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import networkx as nx
 import numpy as np
 
 from surgery.ext import (
@@ -29,6 +29,9 @@ from ..order import Loops
 from .lstm_steps import Finder, Lstm
 from .lstm_trace import Trace
 from .lstm_views import assembled, is_in_order
+
+if TYPE_CHECKING:
+    from networkx import DiGraph
 
 _NAME, _FUSED = "fuse-lstm", "tfl.UNIDIRECTIONAL_SEQUENCE_LSTM"
 _WITH_TANH = ("tf.Tanh", "tf.LSTMBlockCell", "tf.BlockLSTM", "tf.BlockLSTMV2")
@@ -88,8 +91,10 @@ class _Fusion:
             replaced, needs = self._plan(lstms)
             faults = {lstm: fault for lstm in lstms if (fault := self._fault(lstm, needs))}
             if not faults and replaced:
+                from networkx import topological_sort
+
                 try:
-                    self._rewrite([item for item in nx.topological_sort(needs) if item in lstms][::-1], replaced)
+                    self._rewrite([item for item in topological_sort(needs) if item in lstms][::-1], replaced)
                 except Decline as refusal:
                     doubts.append(refusal.reason)
                 break
@@ -101,8 +106,10 @@ class _Fusion:
         self._owners[numbers] = owner
         self._positions[numbers] = np.arange(numbers.size).reshape(numbers.shape)
 
-    def _plan(self, lstms: Sequence[Lstm]) -> tuple[list[Value], nx.DiGraph]:
+    def _plan(self, lstms: Sequence[Lstm]) -> tuple[list[Value], DiGraph]:
         """The last tensors that hold only outputs of `lstms`, and what each node and LSTM needs if they are fused."""
+        from networkx import DiGraph
+
         made_by = np.full(self._trace.count, _NOWHERE, np.int32)
         for index, lstm in enumerate(lstms):
             made_by[np.stack(lstm.outputs)] = index
@@ -123,7 +130,7 @@ class _Fusion:
             held = [None if owner == _NOWHERE else self._tensors[owner].node for owner in owners]
             return [*(lstms[index] for index in np.unique(fused[fused != _NOWHERE])), *held]
 
-        needs = nx.DiGraph()
+        needs = DiGraph()
         pending: list[Node | Lstm] = [maker for value in self._graph.outputs for maker in makers(value)]
         needs.add_nodes_from(pending)
         while pending:
@@ -134,8 +141,10 @@ class _Fusion:
         return list(replaced), needs
 
     @staticmethod
-    def _fault(lstm: Lstm, needs: nx.DiGraph) -> str | None:
-        if lstm in needs and any(lstm in nx.descendants(needs, other) | {other} for other in needs[lstm]):
+    def _fault(lstm: Lstm, needs: DiGraph) -> str | None:
+        from networkx import descendants
+
+        if lstm in needs and any(lstm in descendants(needs, other) | {other} for other in needs[lstm]):
             return "its input is computed along with its steps, and the fused op takes the whole sequence at once"
         if any(node in needs for node in lstm.nodes):
             advice = "if only an output of the model needs that, leave it out with --outputs"

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 import numpy as np
-from networkx.utils import UnionFind
 
 from surgery.ext import Context, Graph, Layer, Node, Target, Type, Value, integers
 
@@ -30,6 +29,8 @@ class Scales:
         self.dtype, self.statistics, self._model = dtype, statistics, context.model
         self.forms: dict[Node, Node] = {}
         self.scalings: dict[Node, integers.Scaling] = {}
+        from networkx.utils import UnionFind
+
         self._groups = UnionFind()
         self._usefulness = Usefulness(self.scalings, statistics, dtype)
         self._wide: set[Hashable] = set()  # the nodes and groups that got 16 bits

@@ -6,7 +6,7 @@ import gc
 import os
 from collections.abc import Sequence
 
-from ..ir.collector import collector_paused
+from ..collector import collector_paused
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..collector import collector_paused
 from ..errors import ModelError, UsageError
 from ..ir import Model
-from ..ir.collector import collector_paused
 from ..limits import Limits
 from . import folders
 from .files import decode_text, map_file

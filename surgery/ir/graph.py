@@ -1,55 +1,21 @@
-"""The graph: a private networkx MultiDiGraph, and the only code that changes it."""
+"""The graph, and the only code that changes it.
+
+Its edges are the three dicts of a networkx MultiDiGraph. They are edited directly, since networkx's own methods cost
+five times as much per edge, and importing it takes longer than most repairs.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import networkx as nx
-
 from ..errors import ModelError
 from .node import INPUT, Effect, Node, Value
 from .types import Array, Type
 
 _CONTROL = -1  # the key of an ordering edge; a data edge's key is the operand's position
-
-
-class _Edges(nx.MultiDiGraph):
-    """Edits the adjacency dicts directly: the general methods and views cost five times as much per edge."""
-
-    order: list[Node] | None = None  # the last topological order, until an edit outdates it
-
-    def attach(self, node: Node) -> None:
-        self.order = None
-        self._succ[node], self._pred[node], self._node[node] = {}, {}, {}
-
-    def detach(self, node: Node) -> None:
-        self.order = None
-        for before in self._pred.pop(node):
-            del self._succ[before][node]
-        for after in self._succ.pop(node):
-            del self._pred[after][node]
-        del self._node[node]
-
-    def connect(self, start: Node, end: Node, key: int) -> None:
-        self.order = None
-        keys = self._succ[start].get(end)
-        if keys is None:
-            keys = self._succ[start][end] = self._pred[end][start] = {}
-        keys[key] = {}
-
-    def disconnect(self, start: Node, end: Node, key: int) -> None:
-        self.order = None
-        keys = self._succ[start][end]
-        del keys[key]
-        if not keys:
-            del self._succ[start][end], self._pred[end][start]
-
-    def leaving(self, node: Node) -> dict[Node, dict[int, Any]]:
-        return self._succ[node]
-
-    def entering(self, node: Node) -> dict[Node, dict[int, Any]]:
-        return self._pred[node]
+_READS = Effect.READS  # an enum's members are slow to look up
+_Adjacency = dict[Node, dict[Node, dict[int, Any]]]  # by node, neighbour and key
 
 
 class PortEdit(NamedTuple):
@@ -74,7 +40,10 @@ class Graph:
         self.output_names: list[str] = []
         self.edited_ports: dict[str, PortEdit] = {}
         self.origin: Any = None
-        self._edges = _Edges()
+        self._nodes: dict[Node, dict[str, Any]] = {}
+        self._leaving: _Adjacency = {}
+        self._entering: _Adjacency = {}
+        self._order: list[Node] | None = None  # the last topological order, until an edit outdates it
 
     @property
     def port_names(self) -> list[str]:
@@ -87,11 +56,11 @@ class Graph:
     @property
     def nodes(self) -> list[Node]:
         """The nodes in the order in which they were added; see `ordered` for one that can run."""
-        return list(self._edges)
+        return list(self._nodes)
 
     @property
     def node_count(self) -> int:
-        return len(self._edges)
+        return len(self._nodes)
 
     def graphs(self) -> Iterator[Graph]:
         """This graph, then every graph nested in it."""
@@ -99,7 +68,7 @@ class Graph:
         while pending:
             graph = pending.pop()
             yield graph
-            pending += [nested for node in graph._edges if node.graphs for nested in node.graphs]
+            pending += [nested for node in graph._nodes if node.graphs for nested in node.graphs]
 
     def walk(self) -> Iterator[Node]:
         """Every node, nested ones included."""
@@ -107,12 +76,12 @@ class Graph:
             yield from graph.nodes
 
     def uses(self, value: Value) -> list[tuple[Node, int]]:
-        leaving = self._edges.leaving(value.node).items()
+        leaving = self._leaving[value.node].items()
         return [(user, slot) for user, slots in leaving for slot in slots if slot >= 0 and user.inputs[slot] is value]
 
     def sole_user(self, value: Value) -> Node | None:
         found = None
-        for user in self._edges.leaving(value.node):
+        for user in self._leaving[value.node]:
             if value in user.inputs:
                 if found is not None:
                     return None
@@ -121,27 +90,31 @@ class Graph:
 
     def successors(self, node: Node) -> list[Node]:
         """The nodes that read a result of `node` or are ordered after it."""
-        return list(self._edges.leaving(node))
+        return list(self._leaving[node])
 
     def predecessors(self, node: Node) -> list[Node]:
-        return list(self._edges.entering(node))
+        return list(self._entering[node])
 
     def control_inputs(self, node: Node) -> list[Node]:
-        return [before for before, keys in self._edges.entering(node).items() if _CONTROL in keys]
+        return [before for before, keys in self._entering[node].items() if _CONTROL in keys]
 
     def control_outputs(self, node: Node) -> list[Node]:
-        return [after for after, keys in self._edges.leaving(node).items() if _CONTROL in keys]
+        return [after for after, keys in self._leaving[node].items() if _CONTROL in keys]
 
     def as_networkx(self) -> Any:
         """A read-only view. Its nodes are `Node`s; an edge's key is the operand's position, or -1 for ordering."""
-        return nx.subgraph_view(self._edges)
+        import networkx as nx
+
+        whole = nx.MultiDiGraph()
+        whole._node, whole._succ, whole._pred = self._nodes, self._leaving, self._entering
+        return nx.subgraph_view(whole)
 
     def add(self, node: Node) -> Node:
         """Add a detached node whose operands are already in this graph."""
-        node.graph = self
-        self._edges.attach(node)
+        node.graph, self._order = self, None
+        self._nodes[node], self._leaving[node], self._entering[node] = {}, {}, {}
         for slot, value in enumerate(node.inputs):
-            self._edges.connect(value.node, node, slot)
+            self._connect(value.node, node, slot)
         return node
 
     def add_input(self, name: str, type: Type) -> Value:
@@ -156,15 +129,15 @@ class Graph:
 
     def set_inputs(self, node: Node, values: Iterable[Value]) -> None:
         for slot, value in enumerate(node.inputs):
-            self._edges.disconnect(value.node, node, slot)
+            self._disconnect(value.node, node, slot)
         node.inputs = tuple(values)
         for slot, value in enumerate(node.inputs):
-            self._edges.connect(value.node, node, slot)
+            self._connect(value.node, node, slot)
 
     def set_input(self, node: Node, slot: int, value: Value) -> None:
-        self._edges.disconnect(node.inputs[slot].node, node, slot)
+        self._disconnect(node.inputs[slot].node, node, slot)
         node.inputs = (*node.inputs[:slot], value, *node.inputs[slot + 1 :])
-        self._edges.connect(value.node, node, slot)
+        self._connect(value.node, node, slot)
 
     def replace_uses(self, old: Value, new: Value) -> None:
         """Make every reader of `old`, and any output that is `old`, take `new`."""
@@ -178,14 +151,29 @@ class Graph:
 
     def add_order(self, before: Node, after: Node) -> None:
         if before is not after:
-            self._edges.connect(before, after, _CONTROL)
+            self._connect(before, after, _CONTROL)
 
     def remove_order(self, before: Node, after: Node) -> None:
-        self._edges.disconnect(before, after, _CONTROL)
+        self._disconnect(before, after, _CONTROL)
+
+    def _connect(self, start: Node, end: Node, key: int) -> None:
+        self._order = None
+        keys = self._leaving[start].get(end)
+        if keys is None:
+            self._leaving[start][end] = self._entering[end][start] = {key: {}}
+        else:
+            keys[key] = {}
+
+    def _disconnect(self, start: Node, end: Node, key: int) -> None:
+        self._order = None
+        keys = self._leaving[start][end]
+        del keys[key]
+        if not keys:
+            del self._leaving[start][end], self._entering[end][start]
 
     def remove(self, node: Node) -> None:
         """Remove a node whose results nothing reads. What it kept in order stays in order."""
-        followers = self.control_outputs(node)
+        followers = self.control_outputs(node) if self._leaving[node] else []
         for before in self.control_inputs(node) if followers else ():
             for after in followers:
                 self.add_order(before, after)
@@ -193,9 +181,14 @@ class Graph:
 
     def discard(self, nodes: Iterable[Node]) -> None:
         """Remove nodes with all their edges. No node that stays may read them."""
+        leaving, entering = self._leaving, self._entering
         for node in nodes:
-            self._edges.detach(node)
-            node.graph = None
+            for before in entering.pop(node):
+                del leaving[before][node]
+            for after in leaving.pop(node):
+                del entering[after][node]
+            del self._nodes[node]
+            node.graph = self._order = None
             if node.op == INPUT and node.output in self.inputs:
                 self.inputs.remove(node.output)
 
@@ -205,25 +198,25 @@ class Graph:
         while pending:
             node = pending.pop()
             if node.graph is self and not self._is_needed(node):
-                pending += self._edges.entering(node)
+                pending += self._entering[node]
                 self.remove(node)
                 removed.append(node)
         return removed
 
     def _is_needed(self, node: Node) -> bool:
-        leaving = self._edges.leaving(node)
-        if leaving and (node.effect != Effect.READS or any(max(keys) >= 0 for keys in leaving.values())):
+        leaving = self._leaving[node]
+        if leaving and (node.effect != _READS or any(max(keys) >= 0 for keys in leaving.values())):
             return True
-        if node.op == INPUT or node.total_effect == Effect.WRITES:
+        if node.op == INPUT or ((node.effect or node.graphs) and node.total_effect == Effect.WRITES):
             return True
-        return any(value in self.outputs for value in node.outputs)
+        return not set(node.outputs).isdisjoint(self.outputs)
 
     def ancestors(self, roots: Iterable[Node]) -> set[Node]:
         """`roots` and everything that must run before them."""
         seen = set(roots)
         pending = list(seen)
         while pending:
-            for before in self._edges.entering(pending.pop()):
+            for before in self._entering[pending.pop()]:
                 if before not in seen:
                     seen.add(before)
                     pending.append(before)
@@ -232,31 +225,31 @@ class Graph:
     def prune(self) -> list[Node]:
         """Remove what no output and no write to state needs. Inputs stay. Returns what went."""
         roots = [value.node for value in (*self.inputs, *self.outputs)]
-        roots += [node for node in self._edges if (node.effect or node.graphs) and node.total_effect == Effect.WRITES]
+        roots += [node for node in self._nodes if (node.effect or node.graphs) and node.total_effect == Effect.WRITES]
         live = self.ancestors(roots)
-        dead = [node for node in self._edges if node not in live]
+        dead = [node for node in self._nodes if node not in live]
         self.discard(dead)
-        return dead + self.remove_if_unused([node for node in self._edges if node.effect == Effect.READS])
+        return dead + self.remove_if_unused([node for node in self._nodes if node.effect == _READS])
 
     def ordered(self) -> list[Node]:
         """The nodes, each after all that it needs, and otherwise in the order in which they were added."""
-        if self._edges.order is None:
-            self._edges.order = self._sorted()
-        return list(self._edges.order)
+        if self._order is None:
+            self._order = self._sorted()
+        return list(self._order)
 
     def _sorted(self) -> list[Node]:
-        entering = self._edges.entering
+        entering = self._entering
         order: list[Node] = []
         finished: dict[Node, bool] = {}
-        for root in self._edges:
+        for root in self._nodes:
             if root in finished:
                 continue
-            if entering(root).keys() <= finished.keys():
+            if entering[root].keys() <= finished.keys():
                 finished[root] = True
                 order.append(root)
                 continue
             finished[root] = False
-            stack = [(root, iter(entering(root)))]
+            stack = [(root, iter(entering[root]))]
             while stack:
                 node, needs = stack[-1]
                 for before in needs:
@@ -266,7 +259,7 @@ class Graph:
                     if state is not None:
                         raise ModelError(f"the graph has a cycle that is not a loop, through node '{before.name}'")
                     finished[before] = False
-                    stack.append((before, iter(entering(before))))
+                    stack.append((before, iter(entering[before])))
                     break
                 else:
                     finished[node] = True
@@ -279,7 +272,7 @@ class Graph:
         twin = Graph(self.name)
         twin.origin, twin.output_names = self.origin, list(self.output_names)
         twin.edited_ports = dict(self.edited_ports)
-        nodes = {node: twin.add(node.clone(())) for node in self._edges}
+        nodes = {node: twin.add(node.clone(())) for node in self._nodes}
 
         def counterpart(value: Value) -> Value:
             return nodes[value.node].outputs[value.index]
