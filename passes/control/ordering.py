@@ -23,7 +23,7 @@ def chain_effects(model: Model, context: Context) -> None:
         for before, _ in edges:
             if _is_run_for_its_effect(before):
                 before.effect = Effect.WRITES
-        chain = _effects_in_order(graph) if any(node.total_effect == Effect.WRITES for node in graph.nodes) else []
+        chain = _effects_in_order(graph) if Effect.WRITES in {node.total_effect for node in graph.nodes} else []
         for before, after in edges:
             graph.remove_order(before, after)
         for before, after in pairwise(chain):

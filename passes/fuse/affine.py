@@ -29,9 +29,11 @@ class Chain(NamedTuple):
 
 def live_operand(node: Node) -> Value | None:
     """The one operand of plain arithmetic that is not a constant. Early ONNX's `axis` makes it another op."""
+    live = [value for value in node.inputs if value.const is None]
+    if len(live) != 1 or node.hub_op not in _ARITHMETIC:
+        return None
     is_plain = "axis" not in node.attrs and not node.is_quantized and not node.trait(FusesActivation)
-    live = [value for value in node.inputs if value.const is None] if node.hub_op in _ARITHMETIC and is_plain else []
-    return live[0] if len(live) == 1 else None
+    return live[0] if is_plain else None
 
 
 def follow(x: Value, place: Place, through_moves: bool = True) -> Chain:
@@ -54,16 +56,18 @@ def follow(x: Value, place: Place, through_moves: bool = True) -> Chain:
 
 def _as_step(node: Node, x: Value, place: Place) -> tuple[Array | int, Array | int] | None:
     """A node's scale and shift, if it has one for each channel and does not enlarge the tensor."""
-    if live_operand(node) is not x or (is_channels_first(node) and x.rank is None):
+    if live_operand(node) is not x:
         return None
     is_first = node.inputs[0] is x
     constant = node.inputs[is_first].constant()
     if is_channels_first(node):
-        constant = constant.reshape([-1] + [1] * (x.static_rank() - 2))
+        if x.rank is None:
+            return None
+        constant = constant.reshape([-1] + [1] * (x.rank - 2))
     wanted = (1,) * ((x.rank or 0) - len(place)) + place
     if constant.ndim > len(wanted) or any(n not in (1, m) for n, m in zip(constant.shape[::-1], wanted[::-1])):
         return None
-    vector = np.broadcast_to(constant, wanted).astype(np.float64).reshape(-1)
+    vector = np.full(wanted, constant, np.float64).reshape(-1)
     match node.hub_op, is_first:
         case "tf.Mul", _:
             return vector, 0

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+import numpy as np
+
 from surgery.ext import (
     CONST,
     Array,
@@ -30,6 +32,7 @@ from surgery.ext import (
 from ..order import Fuse
 from ..training.vocabulary import FUSED_BATCH_NORMS
 from .affine import follow, live_operand
+from .slabs import Slabs
 
 _LARGEST_SPELT_OUT = 1 << 24  # weights that the file stores as one repeated value
 _BROADCASTING_OPSET = 7
@@ -61,15 +64,20 @@ def fold_scales_and_shifts(model: Model, context: Context) -> None:
     # Unrolled loops and a model's several signatures share weights as separate nodes over the same memory.
     readers: Counter[int] = Counter()
     for value in (node.output for node in model.walk() if node.op == CONST and node.output.rank):
-        readers[value.constant().ctypes.data] += len(value.uses) + value.is_output
+        readers[_address(value)] += len(value.uses) + value.is_output
+    slabs = Slabs()
     for node in [node for graph in model.all_graphs() for node in graph.ordered()]:
         if node.graph is None or node.is_quantized or not node.outputs or node.output.dtype not in _FLOATS:
             continue
         layer = node.trait(Layer)
-        if layer and _is_foldable(node, layer) and readers[node.inputs[layer.weights].constant().ctypes.data] <= 1:
-            _fold(node, layer, RuleBuilder(context))
+        if layer and _is_foldable(node, layer) and readers[_address(node.inputs[layer.weights])] <= 1:
+            _fold(node, layer, RuleBuilder(context), slabs)
         elif node.op.startswith("tf.") and (x := live_operand(node)) and x.sole_user is node:
             _shorten(node, x, RuleBuilder(context))
+
+
+def _address(weights: Value) -> int:
+    return weights.constant().ctypes.data
 
 
 def _is_foldable(node: Node, layer: Layer) -> bool:
@@ -83,7 +91,7 @@ def _is_foldable(node: Node, layer: Layer) -> bool:
     return is_regular and not would_balloon and node.get(FusesActivation.OPTION, "NONE") == "NONE"
 
 
-def _fold(node: Node, layer: Layer, b: RuleBuilder) -> None:
+def _fold(node: Node, layer: Layer, b: RuleBuilder, slabs: Slabs) -> None:
     operands, weights = list(node.inputs), node.inputs[layer.weights].constant()
     along = [size if axis in layer.channel_axes else 1 for axis, size in enumerate(weights.shape)]
     chain = follow(node.output, (math.prod(along), *[1] * layer.trailing))
@@ -91,7 +99,8 @@ def _fold(node: Node, layer: Layer, b: RuleBuilder) -> None:
     if (chain.scale == 1).all() and len(chain.steps) <= (bias is None):
         return
     if (chain.scale != 1).any():
-        operands[layer.weights] = b.const(weights * chain.scale.astype(weights.dtype).reshape(along))
+        scale = chain.scale.astype(weights.dtype).reshape(along)
+        operands[layer.weights] = b.const(np.multiply(weights, scale, out=slabs.empty_like(weights)))
     if layer.bias and (bias or shift.any()):
         shift, total = shift * 0, shift + (bias.constant() * chain.scale if bias else 0)
         operands[layer.bias : layer.bias + 1] = [b.const(total.astype(weights.dtype))]

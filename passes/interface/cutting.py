@@ -93,8 +93,9 @@ def _steers_or_writes(node: Node) -> bool:
 
 def feed_piped_defaults(graph: Graph, context: Context) -> None:
     """A default that comes from an input pipeline, or that nothing else could replace as an input, is one."""
-    run = graph.ancestors(value.node for value in graph.outputs)
-    defaults = [node for node in graph.nodes if node.op == DEFAULTED and node in run]
+    defaults = [node for node in graph.nodes if node.op == DEFAULTED]
+    run = graph.ancestors(value.node for value in graph.outputs) if defaults else set()
+    defaults = [node for node in defaults if node in run]
     if any(node.op in FEEDERS for node in run):
         chosen = [node for node in defaults if any(other.op in FEEDERS for other in graph.ancestors([node]))]
     else:

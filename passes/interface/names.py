@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from surgery.ext import Graph, Model, UsageError, Value, did_you_mean
 
 
@@ -24,9 +22,14 @@ class Names:
             for table in (self._inputs, self._outputs):
                 table.update(dict.fromkeys(edit.old_names, table[name]) if name in table else {})
 
-    @cached_property
-    def _tensors(self) -> dict[str, Value]:
-        values = [value for node in self._graph.nodes for value in node.outputs if not value.is_absent]
+    def _tensors(self, like: str | None = None) -> dict[str, Value]:
+        """All of them, or only those that may be called `like`, which is far quicker in a large graph."""
+        values = [
+            value
+            for node in self._graph.nodes
+            for value in node.outputs
+            if (like is None or value.name == like or node.name in like) and not value.is_absent
+        ]
         by_node = {value.node.name: value for value in values if value.index == 0 and self._model.dialect == "tf"}
         return by_node | {value.label: value for value in values}
 
@@ -34,7 +37,7 @@ class Names:
         first, second = (self._outputs, self._inputs) if as_output else (self._inputs, self._outputs)
         spellings = [name] if self._model.dialect == "onnx" else [name, name.removesuffix(":0"), f"{name}:0"]
         for spelling in spellings:
-            if found := first.get(spelling) or self._tensors.get(spelling) or second.get(spelling):
+            if found := first.get(spelling) or self._tensors(spelling).get(spelling) or second.get(spelling):
                 return found
         return None
 
@@ -45,7 +48,7 @@ class Names:
         if node := next((node for node in self._graph.nodes if node.name == node_name), None):
             detail = f" The node '{node_name}' is a {node.op}, with {len(node.outputs)} results."
         else:
-            known = [*self._inputs, *self._outputs, *self._tensors]
+            known = [*self._inputs, *self._outputs, *self._tensors()]
             endings = [other for other in known if other.endswith(f"/{name}")]
             detail = f" Did you mean '{endings[0]}'?" if endings else did_you_mean(name, _likely(name, known))
         raise UsageError(f"{flag}: the tensor '{name}' was not found in the model.{detail}")

@@ -119,7 +119,7 @@ class Prediction:
                     dead.add(node)
                 elif len(live) == 1 and len(entering) == len(node.inputs):
                     self.taken[node] = live[0]
-            elif self.taken and (any(map(self.is_dead, node.inputs)) or not dead.isdisjoint(graph.predecessors(node))):
+            elif self.taken and (not dead.isdisjoint(graph.predecessors(node)) or any(map(self.is_dead, node.inputs))):
                 if node.op != "tf.ControlTrigger":
                     dead.add(node)
             elif node.op in SWITCHES and (outcome := self.truth(node.inputs[1])) is not None:

@@ -45,11 +45,19 @@ def read_varint(data: bytes | memoryview, position: int) -> tuple[int, int]:
 
 def fields(data: bytes | memoryview, partial: bool = False) -> Iterator[Field]:
     """The fields of a message. With `partial`, the last one may reach past the end."""
+    return map(Field._make, _spans(data, partial))
+
+
+def _spans(data: bytes | memoryview, partial: bool = False) -> Iterator[tuple[int, int, int, int, int]]:
     position, size = 0, len(data)
     while position < size:
-        tag, begin = read_varint(data, position)
+        tag, begin = data[position], position + 1
+        if tag > 127:
+            tag, begin = read_varint(data, position)
         kind = tag & 7
-        if kind == BYTES:
+        if kind == BYTES and begin < size and data[begin] < 128:
+            begin, end = begin + 1, begin + 1 + data[begin]
+        elif kind == BYTES:
             length, begin = read_varint(data, begin)
             end = begin + length
         elif kind == VARINT:
@@ -62,14 +70,14 @@ def fields(data: bytes | memoryview, partial: bool = False) -> Iterator[Field]:
             raise WireError("a field has no valid number")
         if end > size and not partial:
             raise Truncated(f"at least {end - size:,} more bytes should follow")
-        yield Field(tag >> 3, kind, position, begin, end)
+        yield tag >> 3, kind, position, begin, end
         position = end
 
 
 def split(data: memoryview, number: int) -> tuple[list[memoryview], bytes]:
     """Views of the payloads of one length-delimited field, and the rest of the message."""
     payloads, rest = [], []
-    for found, kind, start, begin, end in fields(data):
+    for found, kind, start, begin, end in _spans(data):
         if found == number and kind == BYTES:
             payloads.append(data[begin:end])
         else:
@@ -79,7 +87,7 @@ def split(data: memoryview, number: int) -> tuple[list[memoryview], bytes]:
 
 def payloads(data: memoryview, number: int) -> list[memoryview]:
     """Views of the payloads of one length-delimited field."""
-    return [data[field.begin : field.end] for field in fields(data) if (field.number, field.kind) == (number, BYTES)]
+    return [data[begin:end] for found, kind, _, begin, end in _spans(data) if found == number and kind == BYTES]
 
 
 def varint(number: int) -> bytes:

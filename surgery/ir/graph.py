@@ -135,8 +135,10 @@ class Graph:
             self._connect(value.node, node, slot)
 
     def set_input(self, node: Node, slot: int, value: Value) -> None:
-        self._disconnect(node.inputs[slot].node, node, slot)
-        node.inputs = (*node.inputs[:slot], value, *node.inputs[slot + 1 :])
+        inputs = list(node.inputs)
+        self._disconnect(inputs[slot].node, node, slot)
+        inputs[slot] = value
+        node.inputs = tuple(inputs)
         self._connect(value.node, node, slot)
 
     def replace_uses(self, old: Value, new: Value) -> None:
@@ -244,7 +246,7 @@ class Graph:
         for root in self._nodes:
             if root in finished:
                 continue
-            if entering[root].keys() <= finished.keys():
+            if not entering[root] or entering[root].keys() <= finished.keys():
                 finished[root] = True
                 order.append(root)
                 continue

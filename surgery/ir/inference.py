@@ -27,7 +27,7 @@ def result_types(node: Node, spec: OpSpec) -> Sequence[Type] | None:
     """The types that the description gives, if any. It may decline, or raise `MALFORMED` for a senseless node."""
     if spec.infer is None:
         return None
-    if spec.name.startswith("tf.") and sum(value.node.op != NONE for value in node.inputs) < spec.required:
+    if spec.name.startswith("tf.") and len([value for value in node.inputs if value.node.op != NONE]) < spec.required:
         raise ValueError("an operand is missing")  # TensorFlow has no optional ones
     types = spec.infer(node)
     return (types,) if isinstance(types, Type) else types
@@ -167,21 +167,26 @@ def constant_results(node: Node, growth: int = FREE_GROWTH) -> list[Array] | Non
     if node.output.partial is not None and all(value.partial and value.partial[1].all() for value in node.outputs):
         return [value.partial[0] for value in node.outputs if value.partial]
     for value in node.inputs:
-        if value.const is None and not value.is_absent:
+        if value.node.op != NONE and value.const is None:
             return None
     arrays = [value.const for value in node.inputs]
     spec = node.spec
     if not arrays or spec is None or spec.kernel is None or not spec.pure:
         return None
-    if any(value.dtype in ("list", "variant", "resource", "unknown") for value in node.outputs):
-        return None
-    if spec.moves_data and any(value.type.quant and value.type.quant.per_channel for value in node.inputs):
+    if spec.moves_data and any(value.type.is_per_channel for value in node.inputs):
         return None
     sizes = [value.type.nbytes for value in node.outputs]
-    budget = growth + sum(stored_bytes(array) for array in arrays if array is not None)
-    if None in sizes and any(array is not None and array.nbytes > budget for array in arrays):
-        return None
-    if sum(size or 0 for size in sizes) > budget:
+    if (None in sizes or sum(filter(None, sizes)) > growth) and not _is_affordable(node, arrays, growth):
         return None
     results = evaluate(node, arrays) or []
     return results if len(results) >= len(sizes) and all(isinstance(r, np.ndarray) for r in results) else None
+
+
+def _is_affordable(node: Node, arrays: Sequence[Array | None], growth: int) -> bool:
+    if any(value.dtype in ("list", "variant", "resource", "unknown") for value in node.outputs):
+        return False
+    sizes = [value.type.nbytes for value in node.outputs]
+    budget = growth + sum(stored_bytes(array) for array in arrays if array is not None)
+    if None in sizes and any(array is not None and array.nbytes > budget for array in arrays):
+        return False
+    return sum(filter(None, sizes)) <= budget

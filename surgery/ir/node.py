@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .graph import Graph
 
 CONST, INPUT, NONE = "const", "input", "none"
+_MISSING = object()
 
 
 class Effect(IntEnum):
@@ -155,7 +156,7 @@ class Node:
     ) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.outputs = tuple([Value(self, index, type) for index, type in enumerate(types)])
+        self.outputs = tuple([Value(self, index, type) for index, type in enumerate(types)]) if types else ()
         self.attrs = {} if attrs is None else attrs
         self.name = name
         self.graphs = tuple(graphs)
@@ -197,7 +198,10 @@ class Node:
 
     @property
     def is_quantized(self) -> bool:
-        return any(value.type.quant for value in self.inputs) or any(value.type.quant for value in self.outputs)
+        for value in self.inputs + self.outputs:  # noqa: SIM110 - every rule asks, and `any` is slower
+            if value.type.quant:
+                return True
+        return False
 
     @property
     def is_hybrid(self) -> bool:
@@ -221,22 +225,25 @@ class Node:
 
     def __getitem__(self, name: str) -> Any:
         """An attribute, its default, or a constant operand as Python numbers; declines if that is not constant."""
-        if name in self.attrs:
-            return self.attrs[name]
-        spec = self.spec
-        if spec is not None and name in spec.defaults:
-            return spec.defaults[name]
+        found = self.attrs[name] if name in self.attrs else self.get(name, _MISSING)
+        if found is not _MISSING:
+            return found
         operand = self.operand(name)
         if operand is None:
             raise Decline(f"{self.op} '{self.name}' has no '{name}'")
-        return operand.constant().tolist()
+        return operand.constant()  # which declines
 
     def get(self, name: str, fallback: Any = None) -> Any:
         """As `node[name]`, with a fallback instead of a decline."""
-        try:
-            return self[name]
-        except Decline:
+        if name in self.attrs:
+            return self.attrs[name]
+        spec = self.spec
+        if spec is None or name not in spec.names:
             return fallback
+        if name in spec.defaults:
+            return spec.defaults[name]
+        operand = self.operand(name)
+        return fallback if operand is None or operand.const is None else operand.const.tolist()
 
     def clone(self, inputs: Iterable[Value]) -> Node:
         """A detached copy that reads `inputs`. Arrays are shared; nested graphs are copied."""

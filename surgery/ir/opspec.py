@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -63,8 +64,15 @@ class OpSpec:
         """The number of operands, not counting a run, which may be empty."""
         return sum(not operand.variadic for operand in self.operands)
 
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Those of its operands, and of the attributes that have defaults."""
+        return frozenset([*self.defaults, *(operand.name for operand in self.operands)])
+
     def roles(self, count: int) -> list[Operand]:
         """The operand that each of `count` inputs stands for."""
+        if count == len(self.operands):
+            return list(self.operands)
         roles: list[Operand] = []
         for operand in self.operands:
             roles += [operand] * (count - len(self.operands) + 1 if operand.variadic else 1)
@@ -72,6 +80,7 @@ class OpSpec:
 
 
 _SPECS: dict[str, OpSpec] = {}
+_loaded: set[str] = set()
 
 
 def register(spec: OpSpec) -> OpSpec:
@@ -83,8 +92,11 @@ def register(spec: OpSpec) -> OpSpec:
 
 def load_dialect(dialect: str) -> None:
     """Python's import lock makes a second thread wait here until the first has registered every op."""
-    if dialect in OP_MODULES:
+    if dialect not in _loaded and dialect in OP_MODULES:
         importlib.import_module(OP_MODULES[dialect])
+        package, _, module = OP_MODULES[dialect].rpartition(".")
+        if hasattr(sys.modules[package], module):  # not so while this call comes from within that import
+            _loaded.add(dialect)
 
 
 def find_spec(op: str) -> OpSpec | None:

@@ -47,7 +47,7 @@ def broadcast_shapes(*shapes: Shape | None) -> Shape | None:
         return None
     result = ranked[0]
     for shape in ranked[1:]:
-        if shape and shape != result:
+        if shape and shape != result[-len(shape) :]:
             extra = len(shape) - len(result)
             result = tuple(map(_broadcast_size, (1,) * extra + result, (1,) * -extra + shape))
     return result

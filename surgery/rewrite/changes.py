@@ -11,6 +11,7 @@ from ..ir import CONST, NONE, Node
 
 _EXAMPLES_PER_PASS = 3
 _NODES_PER_EXAMPLE = 12
+_UNCOUNTED = (CONST, NONE)
 
 
 class Sketch(NamedTuple):
@@ -44,15 +45,15 @@ class Change:
     is_respelling: bool = False
 
     def note(self, removed: Sequence[Node], added: Sequence[Node]) -> None:
-        removed = [node for node in removed if node.op not in (CONST, NONE)]
-        added = [node for node in added if node.op not in (CONST, NONE)]
-        is_new_kind = any(node.op not in self.removed for node in removed)
+        removed = [node for node in removed if node.op not in _UNCOUNTED]
+        added = [node for node in added if node.op not in _UNCOUNTED]
+        kinds = len(self.removed)
         self.count += 1
         for node in removed:
             self.removed[node.op] += 1
         for node in added:
             self.added[node.op] += 1
-        if is_new_kind and len(self.examples) < _EXAMPLES_PER_PASS:
+        if len(self.removed) > kinds and len(self.examples) < _EXAMPLES_PER_PASS:
             self.examples.append(Example(_sketches(removed), _sketches(added), len(removed), len(added)))
 
 
@@ -67,7 +68,7 @@ def _sketches(nodes: Sequence[Node]) -> tuple[Sketch, ...]:
             node.op,
             node.name,
             str(node.output.type) if node.outputs else "",
-            tuple(number(value) for value in node.inputs if value.node.op not in (CONST, NONE)),
+            tuple(number(value) for value in node.inputs if value.node.op not in _UNCOUNTED),
             tuple(number(value) for value in node.outputs),
         )
         for node in nodes[:_NODES_PER_EXAMPLE]

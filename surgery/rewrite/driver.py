@@ -34,14 +34,15 @@ def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, 
 
     Nested graphs are visited too. With `revisit`, so are the nodes that a rule builds.
     """
-    pending = [(node, 0) for node in reversed(graph.ordered())]
+    pending = [(node, 0) for node in reversed(graph.ordered()) if node.op != CONST]
     while pending:
         node, generation = pending.pop()
         if node.graph is not graph or node.op == CONST:
             continue
         if infer:
             _infer_if_changed(node, context)
-        built = _apply_first(node, rules[node.op], context)
+        own = rules[node.op]
+        built = _apply_first(node, own, context) if own else None
         if built is None:
             for nested in node.graphs:
                 sweep(nested, rules, context, infer, revisit)
@@ -63,7 +64,7 @@ def simplified(node: Node, b: RuleBuilder, rewrite: Callable[[Node, Builder], li
 
 def _infer_if_changed(node: Node, context: Context) -> None:
     """Most walks find most nodes as the last one left them."""
-    if node.graphs or context.inferred.get(node) != _inference_state(node):
+    if node.graphs or node not in context.inferred or context.inferred[node] != _inference_state(node):
         infer_node(node)
         context.inferred[node] = _inference_state(node)
 

@@ -47,7 +47,7 @@ def stage(rule: Rule, node: Node, context: Context) -> Replacement | None:
         if not _stands_for(new.type, old.type) and (node.graph is None or old.is_used):
             raise Decline(f"{rule.name} would turn a result of type {old.type} into {new.type}")
     nodes = live_nodes(b.nodes, results)
-    if rule.phase is Phase.LEGALIZE and not node.graphs:
+    if nodes and rule.phase is Phase.LEGALIZE and not node.graphs:
         _limit_constants(node, nodes, b)
     return Replacement(nodes, results, b.notes)
 
@@ -97,11 +97,11 @@ def commit(node: Node, replacement: Replacement, context: Context, name: str = "
     assert graph is not None
     inherit(node, replacement)
     stateful = add_staged(graph, replacement.nodes)
-    leaders, followers = graph.control_inputs(node), graph.control_outputs(node)
+    leaders = graph.control_inputs(node)
     if stateful:
         for before in leaders:
             graph.add_order(before, stateful[0])
-        for after in followers:
+        for after in graph.control_outputs(node):
             graph.add_order(stateful[-1], after)
     elif leaders and not node.total_effect:
         # What waited for this node through its results must go on waiting for what it waited for.
@@ -117,9 +117,9 @@ def commit(node: Node, replacement: Replacement, context: Context, name: str = "
             graph.outputs = [new if value is old else value for value in graph.outputs]
     producers = graph.predecessors(node)
     graph.remove(node)
-    removed = graph.remove_if_unused([*producers, *(value.node for value in replacement.results)])
+    removed = graph.remove_if_unused(producers + [value.node for value in replacement.results])
     kept = [new for new in replacement.nodes if new.graph is graph]
-    context.record([*(old for old in reversed(removed) if old not in fresh), node], kept, name)
+    context.record([old for old in reversed(removed) if old not in fresh] + [node], kept, name)
     for note in replacement.notes:
         context.note(*note)
 

@@ -83,7 +83,9 @@ def _max_rank(most: int) -> Check:
 
 def _max_version(most: int) -> Check:
     def test(node: Node) -> str | None:
-        version = max(written_version(node), needed_version(node))  # converters sometimes declare too little
+        version = needed_version(node)
+        if node.origin is not None:
+            version = max(written_version(node), version)  # converters sometimes declare too little
         return f"goes up to version {most}, and this one has version {version}" if version > most else None
 
     return test

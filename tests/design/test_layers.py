@@ -88,3 +88,15 @@ def test_any_op_is_found_first_thing_in_a_new_process():
     for op in ("while", "onnx.com.microsoft.Gelu"):
         code = f"from surgery.ir import find_spec; assert find_spec({op!r})"
         assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_command_line_loads_numpy_only_after_it_has_set_the_threads():
+    code = "import sys, surgery.cli; assert 'numpy' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_plain_repair_does_not_wait_for_networkx_to_load():
+    model = ROOT / "fixtures" / "facenet" / "model.pb"
+    job = f"surgery.fix({str(model)!r}, target='tflite', verify='off')"
+    code = f"import sys, surgery; {job}; assert 'networkx' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -21,9 +22,10 @@ from .tensors import decode_shape
 NODE, LIBRARY, VERSIONS = 1, 2, 4  # the fields of a GraphDef
 FUNCTION = 1  # of its library
 _SIGNATURE, _FUNCTION_NODE = 1, 3
-# An op that nothing describes has as many results as are read, within reason.
 # These ops are the graph's structure, which nothing can make sense of if they lack an operand.
-_LEAST_INPUTS = {"tf.Switch": 2, **{f"tf.{op}": 1 for op in ("Enter", "Exit", "LoopCond", "Merge", "NextIteration")}}
+_STRUCTURE = {"Switch": 2, "Enter": 1, "Exit": 1, "LoopCond": 1, "Merge": 1, "NextIteration": 1}
+_LEAST_INPUTS = {f"tf.{prefix}{op}": count for op, count in _STRUCTURE.items() for prefix in ("", "Ref")}
+# An op that nothing describes has as many results as are read, within reason.
 _MOST_UNDECLARED_RESULTS = 4096
 
 Resolver = Callable[[str, str], Value]
@@ -97,7 +99,7 @@ def read_graph_def(data: memoryview, limits: Limits, extra_ops: Mapping[str, OpS
     if not nodes:
         raise ModelError("the graph is empty: it has no nodes")
     graph.inputs = [node.output for node in nodes.values() if node.op == INPUT]
-    _connect(graph, nodes, lambda reference, reader: tensor_named(nodes, reference, reader))
+    _connect(graph, nodes, partial(tensor_named, nodes))
     description = f"TensorFlow (GraphDef version {producer})" if producer else ""
     origin = GraphOrigin(producer, rest, library)
     return Model("pb", [graph], functions=library, producer=description, origin=origin)
@@ -117,23 +119,19 @@ def _connect(graph: Graph, nodes: Mapping[str, Node], resolve: Resolver) -> None
     position = {node: index for index, node in enumerate(nodes.values())}
     is_in_order = True
     for node, index in position.items():
-        if node.origin is None:
+        if node.origin is None or not (node.origin.inputs or node.op in _LEAST_INPUTS):
             continue
         operands = [resolve(reference, node.name) for reference in node.origin.inputs if reference[:1] != "^"]
-        if len(operands) < _LEAST_INPUTS.get(node.op.replace(".Ref", "."), 0):
+        if len(operands) < _LEAST_INPUTS.get(node.op, 0):
             raise ModelError(f"{node.op.removeprefix('tf.')} '{node.name}' has lost an input, so the file is damaged")
-        if not node.origin.inputs:
-            continue
         graph.set_inputs(node, operands)
-        needs = [value.node for value in operands]
         if len(operands) < len(node.origin.inputs):
             leaders = [_node_named(nodes, name[1:], node.name) for name in node.origin.inputs if name[:1] == "^"]
             if node in leaders:
                 raise ModelError(f"the graph has a cycle that is not a loop: node '{node.name}' waits for itself")
             for leader in leaders:
                 graph.add_order(leader, node)
-            needs += leaders
-        for before in needs if is_in_order else ():
+        for before in graph.predecessors(node) if is_in_order else ():
             if position.get(before, -1) >= index and not before.closes_loop:
                 is_in_order = False
     if not is_in_order:

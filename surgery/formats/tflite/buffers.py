@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Hashable
 
 import numpy as np
@@ -66,4 +65,6 @@ class Buffers:
 
 
 def _digest(blob: Blob) -> bytes:
+    import hashlib  # loading OpenSSL takes a hundredth of a whole repair
+
     return hashlib.sha256(blob.produce()).digest()

@@ -247,7 +247,7 @@ def needed_version(node: Node) -> int:
     try:
         if (by_type := _BY_TYPE.get(builtin)) and (data := kernel_operand(node)):
             version = by_type.get(data.dtype, 1)
-        if builtin in _FLOAT8 and any(value.dtype.startswith("float8") for value in (*node.inputs, *node.outputs)):
+        if builtin in _FLOAT8 and any(value.type.dtype.startswith("float8") for value in node.inputs + node.outputs):
             version = _FLOAT8[builtin]
         if by_form := _BY_FORM.get(builtin):
             version = max([version, *(number for number, applies in by_form(node).items() if applies)])
