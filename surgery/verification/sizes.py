@@ -37,8 +37,11 @@ def candidate_shapes(types: Sequence[Type], hints: Sequence[Hints]) -> Iterator[
 
 
 def _forms(type: Type, hints: Hints, batch: int, inner: int, length: int) -> list[tuple[int, ...]]:
-    """The last axis of a float input is usually its features, which the weights that it meets give away."""
-    features = list(dict.fromkeys([*hints.sizes[:4], length, 3, 1]))
+    """The last axis of a float input is usually its features, which the weights that it meets give away.
+
+    A table that an input looks up says nothing of that input's sizes.
+    """
+    features = list(dict.fromkeys([*([] if hints.is_index else hints.sizes[:4]), length, 3, 1]))
     if type.shape is None:
         ranks = [(batch, *[inner] * count, size) for size in features for count in (0, 2, 1)]
         return list(dict.fromkeys([*hints.shapes, *([] if hints.sizes else [(length,), ()]), *ranks, (length,), ()]))
