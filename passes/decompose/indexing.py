@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
+from operator import mul
 
 import numpy as np
 
@@ -25,6 +27,8 @@ from .views import (
     zero_like,
 )
 
+_MOST_HITS = 1 << 16  # pairs of a row and an update, up to which comparing them all is cheap
+
 
 def _flat_positions(b: RuleBuilder, indices: Value, x: Value) -> Value:
     """Coordinates in the leading axes of `x` as a vector of positions in those axes laid flat."""
@@ -39,7 +43,15 @@ def _flat_positions(b: RuleBuilder, indices: Value, x: Value) -> Value:
 
 def _as_matrix(b: RuleBuilder, x: Value, depth: int) -> Value:
     shape = shape_of(x)
-    return reshape(b, x, (product(shape[:depth]), product(shape[depth:])))
+    if None not in shape[:depth] or None not in shape[depth:]:
+        return reshape(b, x, (product(shape[:depth]), product(shape[depth:])))
+    sizes = [Term(b, run_time_size(b, x, axis)) for axis in range(len(shape))]
+    return b.op("tf.Reshape", x, b.vector([reduce(mul, own).value for own in (sizes[:depth], sizes[depth:])]))
+
+
+def _shaped_like(b: RuleBuilder, matrix: Value, x: Value) -> Value:
+    shape = shape_of(x)
+    return reshape(b, matrix, shape) if shape.count(None) < 2 else b.op("tf.Reshape", matrix, b.op("tf.Shape", x))
 
 
 @rule("flatten-gather", "tf.GatherNd", quantized=True)
@@ -61,16 +73,24 @@ def scatter_update_to_gather(node: Node, b: RuleBuilder) -> Value:
     """Scatter by gathering each row from the old data or from the updates."""
     x, indices, updates = node.inputs
     old, new = _as_matrix(b, x, size_of(indices, -1)), _as_matrix(b, updates, indices.static_rank() - 1)
-    if indices.const is not None:
+    if indices.const is not None and None not in shape_of(x)[: size_of(indices, -1)]:
         table = b.arange(size_of(old, 0))
         table[_flat_positions(b, indices, x).constant()] = len(table) + np.arange(size_of(new, 0))
         sources = b.const(table, "int32")
     else:
-        # The updates follow the old rows, so the highest number that applies to a row is the last update to it.
-        numbers = (Term(b, positions_along(b, new, 0)) + run_time_size(b, old, 0)).cast("float32")
-        last = (_hits(b, indices, x) * numbers).reduce("Max", 1, keep_dims=False)
-        sources = last.op("Maximum", b.cast(positions_along(b, old, 0), "float32")).cast("int32").value
-    return reshape(b, gather(b, concat(b, [old, new], 0), 0, sources), shape_of(x))
+        sources = _last_writers(b, x, indices, old, new)
+    return _shaped_like(b, gather(b, concat(b, [old, new], 0), 0, sources), x)
+
+
+def _last_writers(b: RuleBuilder, x: Value, indices: Value, old: Value, new: Value) -> Value:
+    """The updates follow the old rows, so the highest number that applies to a row is the last update to it."""
+    count, own = run_time_size(b, old, 0), positions_along(b, old, 0)
+    numbers, pairs = Term(b, positions_along(b, new, 0)) + count, product([shape_of(old)[0], shape_of(new)[0]])
+    if (pairs is None or pairs > _MOST_HITS) and b.has("tf.UnsortedSegmentMax"):
+        writers = concat(b, [own, numbers.value], 0)
+        return b.op("tf.UnsortedSegmentMax", writers, concat(b, [own, _flat_positions(b, indices, x)], 0), count)
+    last = (_hits(b, indices, x) * numbers.cast("float32")).reduce("Max", 1, keep_dims=False)
+    return last.op("Maximum", b.cast(own, "float32")).cast("int32").value
 
 
 @rule("scatter-to-gather", "tf.ScatterNd")
@@ -205,4 +225,4 @@ def scatter_by_segments(node: Node, b: RuleBuilder) -> Value:
     (x, indices, updates), kind = node.inputs, node.op.removeprefix("tf.TensorScatter")
     old, new = _as_matrix(b, x, size_of(indices, -1)), _as_matrix(b, updates, indices.static_rank() - 1)
     extremes = b.op(f"tf.UnsortedSegment{kind}", new, _flat_positions(b, indices, x), run_time_size(b, old, 0))
-    return reshape(b, b.op(f"tf.{kind}imum", old, extremes), shape_of(x))
+    return _shaped_like(b, b.op(f"tf.{kind}imum", old, extremes), x)
