@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from surgery.ext import Array, Builder, Context, Graph, Model, Type, Value, onnx
+from surgery.ext import Array, Builder, Context, Graph, Model, Node, Type, Value, onnx
 
 _ONNX_TYPES = {"float32": 1, "int32": 6, "int64": 7}
 
@@ -34,11 +34,15 @@ def scaled(b: Builder, model: Model, x: Value, scale: Array, offset: Array) -> V
     return x
 
 
+def label(node: Node, name: str, model: Model) -> None:
+    """Make a new node look as if the file had had it."""
+    node.name, node.source = name, (node.op, name)
+    node.attrs.update({onnx.OPSET: model.opset} if node.op.startswith("onnx.") and model.opset else {})
+
+
 def add_at_port(b: Builder, model: Model, graph: Graph, name: str, context: Context) -> None:
     for position, node in enumerate(b.nodes):
-        node.name = f"{name}_{position}" if position else name
-        node.attrs.update({onnx.OPSET: model.opset} if node.op.startswith("onnx.") and model.opset else {})
-        node.source = (node.op, node.name)
+        label(node, f"{name}_{position}" if position else name, model)
     b.add_to(graph)
     model.path = None  # the file has other ports
     context.record([], b.nodes)

@@ -23,7 +23,7 @@ from ..quantize.conversions import EIGHT_BIT, other_sign
 from ..quantizer.ranges import covered_by, type_for
 from ..scaled.types import port_type
 from .names import Names
-from .native import cast
+from .native import cast, label
 
 
 @graph_pass("port-types", Phase.BIND, priority=Bind.PORT_TYPES)
@@ -72,8 +72,7 @@ def _retype(graph: Graph, name: str, value: Value, dtype: str, context: Context)
         b.add_to(graph)
         graph.outputs = [result if output is value else output for output in graph.outputs]
     for node in b.nodes:
-        node.name = f"{name}/{node.output.dtype}"
-        node.source = (node.op, node.name)
+        label(node, f"{name}/{node.output.dtype}", context.model)
     removed = graph.prune() if graph.outputs and new.quant else []
     context.record([node for node in removed if node not in b.nodes], [node for node in b.nodes if node.graph])
     if new.quant:

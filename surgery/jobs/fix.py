@@ -14,6 +14,7 @@ from .. import formats
 from ..errors import Refusal, SurgeryError, UsageError, VerificationError
 from ..ir import Model
 from ..rewrite import Bindings, Context, pipeline
+from ..rewrite.context import Options
 from . import compiling, quantizing
 from .blockers import display_op, refusal, unrepaired_blockers
 from .budgets import within_budget
@@ -41,6 +42,9 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
     """Repair `context.model` in place and write it. Nothing is left at `output` unless all goes well."""
     quantizing.check_request(context)
     before, ops_before = as_read(context.model, context), ops_as_read(context.model)
+    options = context.options
+    changes_ports = checking.mode != "off" and (options.layouts or options.renames or options.port_types)
+    plain = context.afresh(context.model.copy(), options=Options()) if changes_ports else None
     progress("repairing")
     repair = partial(_repair, keeps_reference=checking.mode != "off")
     context, reference = preferring_older(context, lambda job: within_budget(job, repair))
@@ -52,6 +56,8 @@ def run_fix(context: Context, format: str, output: Path | None, checking: Checki
         verdict = None
         if checking.mode != "off":
             progress("verifying")
+            if plain and reference:
+                _verify_port_changes(plain, reference, context)
             verdict = _verify(context, reference, path, checking)
         memory = measure(context, before, path)
         return Repaired(
@@ -113,6 +119,20 @@ def _staging(context: Context, output: Path | None, format: str) -> Iterator[lis
             with path.open("wb") as stream:
                 stream.writelines(formats.serialize(context.model, format, context.limits))
             yield [path]
+
+
+def _verify_port_changes(plain: Context, edited: Model, context: Context) -> None:
+    from ..verification import Verdict
+    from ..verification.port_changes import port_left_wrong
+
+    pipeline.bind(plain)
+    try:
+        wrong = port_left_wrong(plain.model, edited, context.pinned, context.limits)
+    except SurgeryError as error:
+        return context.warn(f"the result is compared only with the model whose ports were changed: {error}")
+    if wrong is not None:
+        reason = f"changing the ports alters the output '{wrong}'"
+        raise VerificationError(f"mismatch: {reason}. No file was written.", Verdict("mismatch", reason))
 
 
 def _verify(context: Context, reference: Model | None, path: Path, checking: Checking) -> Verdict:

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_close, evaluate, run_in
+from surgery_passes.interface.native import scaled, transposed
 
 import surgery
 from surgery.ir import Type
@@ -161,6 +162,7 @@ def test_int64_ports_become_int32_in_every_format(format):
     )
     result = surgery.fix(as_file(model, format), port_types={"ids": "int32", "output_0": "int32"})
     assert_close(run(result, np.int32([7, 0, 3])), table[[7, 0, 3]].argmax(1).astype(np.int32))
+    assert not [note for note in result.notes if note.kind == "warning"]
 
 
 @pytest.mark.parametrize(
@@ -180,3 +182,21 @@ def test_int64_ports_become_int32_in_every_format(format):
 def test_bad_requests(edits, message):
     with pytest.raises(surgery.UsageError, match=message):
         surgery.fix(network(), **edits)
+
+
+def test_a_layout_change_that_swaps_height_and_width_is_caught(monkeypatch):
+    def swapping(b, model, x, order):
+        return transposed(b, model, x, (0, 3, 2, 1))
+
+    monkeypatch.setattr("surgery_passes.interface.ports.transposed", swapping)
+    with pytest.raises(surgery.VerificationError, match="changing the ports alters the output 'output_0'"):
+        surgery.fix(as_file(network(shape=(1, 5, 5, 3)), "tflite"), layouts={"image": "nchw"})
+
+
+def test_a_byte_input_that_loses_its_offset_is_caught(monkeypatch):
+    def without_offset(b, model, x, scale, offset):
+        return scaled(b, model, x, scale, offset * 0)
+
+    monkeypatch.setattr("surgery_passes.interface.pixels.scaled", without_offset)
+    with pytest.raises(surgery.VerificationError, match="changing the ports alters the output 'output_0'"):
+        surgery.fix(as_file(network(), "tflite"), port_types={"image": "uint8"}, pixel_range=(-1, 1))
