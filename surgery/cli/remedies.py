@@ -34,7 +34,9 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
             "inputs": ",".join(cut.inputs),
             "outputs": ",".join(cut.outputs),
             "shapes": cut.shapes,
+            "values": cut.values,
             "passes": passes,
+            "port_types": {**(flags["port_types"] or {}), **dict.fromkeys(remedy.narrowed, "int32")},
         }
         with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
             return api.fix(args.model, args.output and Path(folder, Path(args.output).name), **flags | changes)
@@ -46,11 +48,11 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
         remedy = None
     if remedy is None:
         return refusal
-    lines = [" ".join(["This works.", *dict.fromkeys(remedy.caveats)]), "  " + _command(args.typed, remedy)]
+    lines = [" ".join(["This works.", *dict.fromkeys(remedy.caveats)]), "  " + _command(args.typed, given, remedy)]
     return Refusal(refusal.headline, refusal.blockers, "\n".join(lines))
 
 
-def _command(typed: Sequence[str], remedy: Remedy) -> str:
+def _command(typed: Sequence[str], given: Bindings, remedy: Remedy) -> str:
     pairs = zip(["", *typed], typed)
     words = [word for before, word in pairs if before not in _REPLACED and word.partition("=")[0] not in _REPLACED]
     cut = remedy.bindings
@@ -58,6 +60,8 @@ def _command(typed: Sequence[str], remedy: Remedy) -> str:
         ("--inputs", ",".join(cut.inputs)),
         ("--outputs", ",".join(cut.outputs)),
         ("--passes", ",".join(remedy.passes)),
+        *(("--set", f"{name}={value}") for name, value in cut.values.items() if name not in given.values),
+        *(("--port-type", f"{name}=int32") for name in remedy.narrowed),
     ]
     for name, shape in cut.shapes.items():
         added.append(("--shape", f"{name}={','.join('-1' if size is None else str(size) for size in shape)}"))

@@ -6,12 +6,13 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..errors import Blocker, Refusal, SurgeryError
-from ..ir import CONST, FLOATS, INPUT, NONE, Graph, Node, Value, infer_graph
+from ..ir import CONST, FLOATS, INPUT, INTEGERS, NONE, Graph, Node, Value, infer_graph
 from ..rewrite import Bindings
 
-_MOST_TRIALS = 8
+_MOST_TRIALS = 12
 _SECONDS = 30
 _GUESSED_SIZE = 64
 _MOST_PORTS = 8
@@ -20,11 +21,18 @@ _CUT_OFF = "It cuts the model, so your own code must compute whatever comes befo
 
 @dataclass(frozen=True)
 class Remedy:
-    """All the model flags of the new job, the passes that it adds, and what the user should know of it."""
+    """All the model flags of the new job, the passes that it adds, and what the user should know of it.
+
+    `narrowed` are the int64 ports that become int32.
+    """
 
     bindings: Bindings
     passes: tuple[str, ...] = ()
+    narrowed: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
+
+    def with_caveat(self, caveat: str, **changes: Any) -> Remedy:
+        return replace(self, caveats=(*self.caveats, caveat), **changes)
 
 
 def find_remedy(
@@ -44,7 +52,11 @@ def find_remedy(
             try:
                 attempt(remedy)
             except Refusal as next_refusal:
-                if found := search(remedy, next_refusal.blockers):
+                # A value that removes no blocker would fix an input for nothing.
+                is_idle = remedy.bindings.values != base.bindings.values and _ops(blockers) <= _ops(
+                    next_refusal.blockers
+                )
+                if not is_idle and (found := search(remedy, next_refusal.blockers)):
                     return found
             except SurgeryError:
                 continue
@@ -55,26 +67,43 @@ def find_remedy(
     return search(Remedy(given), refusal.blockers)
 
 
+def _ops(blockers: Sequence[Blocker]) -> set[str]:
+    return {blocker.op for blocker in blockers}
+
+
 def _candidates(base: Remedy, blockers: Sequence[Blocker], graph: Graph) -> Iterator[Remedy]:
     infer_graph(graph)
     open_inputs = [value for value in graph.inputs if value.shape and None in value.shape]
     if open_inputs:
         shapes = {value.label: _guessed_shape(value) for value in open_inputs}
         bindings = replace(base.bindings, shapes={**base.bindings.shapes, **shapes})
-        yield Remedy(bindings, base.passes, (*base.caveats, "Put your own sizes in --shape."))
+        yield base.with_caveat("Put your own sizes in --shape.", bindings=bindings)
     offered = {name: None for blocker in blockers for name in re.findall(r"--passes ([\w-]+)", blocker.reason)}
     if offered and not base.passes:
-        yield Remedy(base.bindings, tuple(offered), base.caveats)
+        yield replace(base, passes=tuple(offered))
+    wide = [name for name, port in zip(graph.port_names, (*graph.inputs, *graph.outputs)) if port.dtype == "int64"]
+    if wide and not base.narrowed and any("--port-type" in (blocker.advice or "") for blocker in blockers):
+        yield base.with_caveat("Your own code must then expect int32 where the model had int64.", narrowed=tuple(wide))
     names = {name for blocker in blockers for name in blocker.nodes}
     refused = {node for node in graph.nodes if names & {inner.name for inner in _with_nested(node)}}
+    if values := _guessed_values(graph, refused):
+        bindings = replace(base.bindings, values={**base.bindings.values, **values})
+        yield base.with_caveat("Put your own values in --set; they are built into the model.", bindings=bindings)
     head = {node for node in refused if _is_early(node)}
     for early in dict.fromkeys(map(frozenset, (head, (), refused))):
         if bindings_after := _cut(base.bindings, graph, early, refused - early):
-            yield Remedy(bindings_after, base.passes, (*base.caveats, _CUT_OFF))
+            yield base.with_caveat(_CUT_OFF, bindings=bindings_after)
 
 
 def _guessed_shape(value: Value) -> tuple[int, ...]:
     return tuple(size or (_GUESSED_SIZE if axis else 1) for axis, size in enumerate(value.shape or ()))
+
+
+def _guessed_values(graph: Graph, refused: set[Node]) -> dict[str, str]:
+    """For each setting that a refused node depends on: a flag, a count or a rate, as opposed to the model's data."""
+    settings = [x for x in graph.inputs if x.type.size == 1 and (x.dtype == "bool" or x.dtype in INTEGERS)]
+    needed = _reached(refused, _producers) if len(settings) < len(graph.inputs) else set()
+    return {x.label: "false" if x.dtype == "bool" else "1" for x in settings if x.node in needed and not x.is_quantized}
 
 
 def _with_nested(node: Node) -> list[Node]:

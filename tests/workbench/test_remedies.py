@@ -45,6 +45,35 @@ def test_the_cause_leads_and_a_cut_at_both_ends_follows(capsys):
     assert "tf.Conv2D" in {node.op for node in surgery.load("cut.pb").walk()}
 
 
+def repeated(b, x, times):
+    def step(b, count, limit, x):
+        return b.op("tf.Add", count, 1), limit, b.op("tf.Tanh", x)
+
+    return b.loop([b.const(0), times, x], lambda b, count, limit, x: b.op("tf.Less", count, limit), step)[2]
+
+
+def test_a_count_that_is_an_input_gets_a_value(capsys):
+    surgery.save(build_model({"x": f32(1, 4), "times": i32()}, repeated), "m.pb")
+    message = refused(capsys, "m.pb", "--target", "nnapi-1.2", "--outputs", "output_0")
+    assert message.endswith("--set times=1\n") and "Put your own values" in message
+    assert paste(message) == 0
+
+
+def test_a_setting_that_is_not_the_cause_stays_an_input(capsys):
+    def body(b, image, gain):
+        return detector(b, b.op("tf.Mul", image, b.cast(gain, "float32")))
+
+    surgery.save(build_model({"image": f32(1, 6, 6, 3), "gain": i32()}, body), "m.pb")
+    message = refused(capsys, "m.pb", "--target", "tflite-micro")
+    assert "--set" not in message.splitlines()[-1] and paste(message) == 0
+
+
+def test_an_int64_port_is_narrowed(capsys):
+    surgery.save(build_model([f32(3, 4)], lambda b, x: b.op("tf.ArgMax", b.op("tf.Tanh", x), 1)), "m.pb")
+    message = refused(capsys, "m.pb", "--target", "tflite-micro")
+    assert message.endswith("--port-type output_0=int32\n") and paste(message) == 0
+
+
 def test_every_blocker_is_still_listed():
     with pytest.raises(surgery.Refusal) as raised:
         surgery.fix(build_model([u8(1, 6, 6, 3)], detector), target="opencv")
