@@ -2,7 +2,21 @@
 
 from __future__ import annotations
 
-from surgery.ext import Decline, Node, Phase, Role, RuleBuilder, Value, expand, infer_graph, onnx, rule
+from surgery.ext import (
+    INTEGERS,
+    Decline,
+    Node,
+    Phase,
+    Role,
+    RuleBuilder,
+    Value,
+    constant_node,
+    expand,
+    infer_graph,
+    infer_node,
+    onnx,
+    rule,
+)
 
 from ..order import Simplify
 
@@ -40,7 +54,22 @@ def raise_onnx(node: Node, b: RuleBuilder) -> list[Value] | None:
     is_unrolled = bool(node.graphs) and ("unroll" in b.context.requested or not b.target.has(node.op))
     if isinstance(b.target, onnx.OnnxTarget) and not is_unrolled:
         return None
+    if node.graphs:
+        node = node.clone(node.inputs)
+        _move_constants_inside(node)
+        infer_node(node)
     return expand(node, b) if node.spec and node.spec.definition else inline_standard_body(node, b)
+
+
+def _move_constants_inside(node: Node) -> None:
+    """The types in a body may depend on the axes and sizes that it reads from outside."""
+    captured = node.inputs[::-1][: len(node.inputs) - 1 if node.op == "if" else node.get(onnx.CAPTURES, 0)]
+    for graph in node.graphs:
+        for inner, outer in zip(graph.inputs[::-1], captured):
+            if outer.const is not None and outer.dtype in INTEGERS:
+                graph.replace_uses(inner, graph.add(constant_node(outer.const, outer.type)).output)
+        for nested in graph.nodes:
+            _move_constants_inside(nested)
 
 
 def inline_standard_body(node: Node, b: RuleBuilder) -> list[Value] | None:

@@ -87,8 +87,6 @@ def _crops(node: Node, axes: Sequence[Axis]) -> list[Pads]:
 def _conv_transpose(node: Node, b: Builder) -> Value:
     x, weights = node.inputs[:2]
     axes = window_axes(node, x, weights.static_shape()[2:])
-    if len(axes) != 2:
-        raise Decline("it can be converted only for sequences and images")
     crops, weights = _crops(node, axes), _dilated(b, _spatial_first(b, weights), axes)
     overhangs = [axis.span - axis.stride for axis in axes]
     is_same = all(crop == (max(over, 0) // 2, over - max(over, 0) // 2) for crop, over in zip(crops, overhangs))
@@ -96,9 +94,10 @@ def _conv_transpose(node: Node, b: Builder) -> Value:
     def full(image: Value, filters: Value) -> Value:
         sizes = [b.op("tf.Mul", size_of(b, image, i + 1), axis.stride) for i, axis in enumerate(axes)]
         sizes = sizes if is_same else [b.op("tf.Add", size, over) for size, over in zip(sizes, overhangs)]
-        shape = b.vector([size_of(b, image, 0), *sizes, filters.static_shape()[2]])
+        shape = b.vector([size_of(b, image, 0), *sizes, filters.static_shape()[-2]])
         strides, mode = per_axis([axis.stride for axis in axes]), "SAME" if is_same else "VALID"
-        return b.op("tf.Conv2DBackpropInput", shape, filters, image, strides=strides, padding=mode)
+        op = "tf.Conv2DBackpropInput" if len(axes) == 2 else "tf.Conv3DBackpropInputV2"
+        return b.op(op, shape, filters, image, strides=strides, padding=mode)
 
     def layer(image: Value) -> Value:
         image = _by_group(b, image, weights, node["group"], full)

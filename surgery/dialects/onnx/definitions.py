@@ -29,6 +29,7 @@ from . import (  # noqa: F401
     shapes,
     signals,
     traits,
+    unfolding,
 )  # fmt: skip
 from .declare import DEFINED
 from .reference import reference_types, reference_values

@@ -52,6 +52,21 @@ for _operands, _table in (("x", _UNARY), ("x y", _BINARY), ("*x", _VARIADIC)):
         _rename(_op_type, _operands, _op)
 
 
+@define("Expm1", "x")
+def _expm1(node: Node, b: Builder) -> Value:
+    """Where the 1 no longer counts, Exp alone gives the infinity at which TFLite's arithmetic would stop short."""
+    (x,) = node.inputs
+    return b.op("tf.SelectV2", b.op("tf.Greater", x, 40), b.op("tf.Exp", x), b.op("tf.Expm1", x))
+
+
+@define("Log1p", "x")
+def _log1p(node: Node, b: Builder) -> Value:
+    """As with Expm1, the infinities at both ends come from Log alone."""
+    (x,) = node.inputs
+    is_extreme = b.op("tf.LogicalOr", b.op("tf.Equal", x, -1), b.op("tf.Equal", x, math.inf))
+    return b.op("tf.SelectV2", is_extreme, b.op("tf.Log", b.op("tf.Relu", x)), b.op("tf.Log1p", x))
+
+
 @define("BitShift", "x y")
 def _bit_shift(node: Node, b: Builder) -> Value:
     """Unlike the hub's, a shift by the whole width or more, or by less than nothing, moves every bit out."""
@@ -138,6 +153,7 @@ def _cast_like(node: Node, b: Builder) -> Value:
 
 
 @define("Identity", "x")
+@define("OptionalGetElement", "x")
 def _identity(node: Node, b: Builder) -> Value:
     return node.inputs[0]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import Decline
-from ...ir import Builder, Node, Value
+from ...ir import FLOATS, Builder, Node, Value
 from ...ops.sizes import normalize_axis
 from .building import (
     INT32,
@@ -126,6 +126,10 @@ def _scattered(node: Node, b: Builder, coordinates: Value) -> Value:
         return b.op(
             "tf.Mul", x, reshaped(b, b.op("tf.UnsortedSegmentProd", factors, flat, product(b, rows[:depth])), rows)
         )
+    if node["reduction"] == "mean":  # the old element counts too
+        ones = b.op("tf.OnesLike", x), coordinates, b.op("tf.OnesLike", updates)
+        sums, counts = b.op("tf.TensorScatterAdd", x, coordinates, updates), b.op("tf.TensorScatterAdd", *ones)
+        return b.op("tf.RealDiv" if x.dtype in FLOATS else "tf.FloorDiv", sums, counts)
     if node["reduction"] not in _SCATTERS:
         raise Decline(f"the reduction {node['reduction']} cannot be converted")
     return b.op(f"tf.TensorScatter{_SCATTERS[node['reduction']]}", x, coordinates, updates)

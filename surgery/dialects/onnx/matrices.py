@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
+import numpy as np
+
+from ...errors import Decline
 from ...ir import Builder, Node, Value
-from .building import product, reshaped, scaled, sizes_of
+from .building import element, product, reshaped, scaled, size_of, sizes_of, sliced
 from .declare import define
+
+_LARGEST_DETERMINANT = 32
 
 
 def times_matrix(b: Builder, x: Value, matrix: Value, transpose: bool = False) -> Value:
@@ -43,3 +50,26 @@ def _einsum(node: Node, b: Builder) -> Value:
         once = sorted(letter for letter in equation if letter.isalpha() and equation.count(letter) == 1)
         equation += "->" + ("..." if "..." in equation else "") + "".join(once)
     return b.op("tf.Einsum", *node.inputs, equation=equation)
+
+
+@define("Det", "x")
+def _determinant(node: Node, b: Builder) -> Value:
+    """Gaussian elimination. Each step takes out the first column, and the row that has its largest element."""
+    (x,), count = node.inputs, size_of(b, node.inputs[0], -1).const
+    if count is None or not 0 < count <= _LARGEST_DETERMINANT:
+        raise Decline(f"it can be converted only for a fixed number of rows, up to {_LARGEST_DETERMINANT}")
+    rest, factors = b.op("tf.Reshape", x, [-1, int(count), int(count)]), []
+    for size in range(int(count), 1, -1):
+        at = b.op("tf.ArgMax", b.op("tf.Abs", element(b, rest, 0, 2)), 1, output_type="int32")
+        at, rows = b.op("tf.Reshape", at, [-1, 1, 1]), b.const(np.arange(size)[:, None], "int32")
+        marks = b.cast(b.op("tf.Equal", rows, at), x.dtype)
+        pivots = b.op("tf.Sum", b.op("tf.Mul", rest, marks), [1], keep_dims=True)
+        signs = b.op("tf.Sum", b.op("tf.Mul", marks, b.const((-1) ** np.arange(size)[:, None], x.dtype)), [1, 2])
+        above, below = (sliced(b, rest, {1: run}) for run in (slice(-1), slice(1, None)))
+        others = b.op("tf.SelectV2", b.op("tf.Less", sliced(b, rows, {0: slice(-1)}), at), above, below)
+        pivot, first, later = sliced(b, pivots, {2: slice(1)}), {2: slice(1)}, {2: slice(1, None)}
+        shares = b.op("tf.DivNoNan", sliced(b, others, first), pivot)
+        rest = b.op("tf.Sub", sliced(b, others, later), b.op("tf.Mul", shares, sliced(b, pivots, later)))
+        factors += [b.op("tf.Reshape", pivot, [-1]), signs]
+    result = reduce(lambda first, second: b.op("tf.Mul", first, second), factors, b.op("tf.Reshape", rest, [-1]))
+    return reshaped(b, result, sizes_of(b, x)[:-2])

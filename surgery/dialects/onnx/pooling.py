@@ -9,8 +9,8 @@ from functools import reduce
 import numpy as np
 
 from ...errors import Decline
-from ...ir import FLOATS, Builder, Node, Value, numpy_dtype
-from .building import scaled, sliced
+from ...ir import FLOATS, Array, Builder, Node, Value, numpy_dtype
+from .building import product, reshaped, scaled, sizes_of, sliced
 from .declare import define
 from .windows import Axis, channels_last, padding_mode, paddings, per_axis, window_axes
 
@@ -43,12 +43,38 @@ def _native_mode(axes: Sequence[Axis]) -> str | None:
     return None if mode == "SAME" and any(axis.span > axis.kernel for axis in axes) else mode
 
 
+def _taps(axis: Axis, size: int) -> Array:
+    """What each window covers, as [tap, window]. The nearest tap in the data stands in for one in the padding."""
+    starts = np.arange(-axis.explicit[0], size + axis.explicit[1] - axis.span + 1, axis.stride)
+    first, last = np.maximum(-(starts // axis.dilation), 0), (size - 1 - starts) // axis.dilation
+    return np.asarray(starts + np.clip(np.arange(axis.kernel)[:, None], first, last) * axis.dilation)
+
+
+def _maxima_and_positions(node: Node, b: Builder, axes: Sequence[Axis]) -> list[Value]:
+    """One axis at a time from the last, so that the first of equal elements wins. Positions count through all of x."""
+    best, sizes = node.inputs[0], sizes_of(b, node.inputs[0])
+    order = [0, 1, *range(2, len(sizes))[:: -1 if node.get("storage_order") else 1]]
+    numbers = reshaped(b, b.op("tf.Range", 0, product(b, sizes), 1), [sizes[axis] for axis in order])
+    positions = b.transpose(numbers, order)
+    for at, axis in reversed(list(enumerate(axes, 2))):
+        size = axis.size or best.static_shape()[at]
+        b.reserve([axis.kernel, size + sum(axis.explicit)], "int64")
+        pair = best, positions
+        taps = [[b.op("tf.GatherV2", own, b.const(tap, "int32"), at) for own in pair] for tap in _taps(axis, size)]
+        best, positions = taps[0]
+        for other, its_positions in taps[1:]:
+            is_higher = b.op("tf.Greater", other, best)
+            best = b.op("tf.SelectV2", is_higher, other, best)
+            positions = b.op("tf.SelectV2", is_higher, its_positions, positions)
+    return [best, b.cast(positions, "int64")]
+
+
 @define("MaxPool", "x", ceil_mode=0, own_types=True)
-def _max_pool(node: Node, b: Builder) -> Value:
+def _max_pool(node: Node, b: Builder) -> Value | list[Value]:
     (x,) = node.inputs
-    if len(node.outputs) > 1:
-        raise Decline("the positions of the maxima cannot be converted")
     axes = _rounded_up(node, window_axes(node, x, node["kernel_shape"]))
+    if len(node.outputs) > 1:
+        return _maxima_and_positions(node, b, axes[-len(node["kernel_shape"]) :])
     mode = _native_mode(axes)
 
     def layer(image: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,14 +76,23 @@ class _Stretch(NamedTuple):
         return np.clip(_ROUNDINGS[rounding](places) if rounding else places, 0, self.old.constant() - 1)
 
 
+def _in_proportion(b: Builder, stretches: Sequence[_Stretch], choose: Callable[..., Any]) -> list[_Stretch]:
+    """With one of their scales for all of them."""
+    if not all(stretch.is_fixed for stretch in stretches):
+        raise Decline(_UNKNOWN_SIZES)
+    scale = choose(np.float32(s.new.constant()) / np.float32(s.old.constant()) for s in stretches)
+    sizes = [int(scale * np.float32(s.old.constant()) + _HALF) for s in stretches]
+    return [s._replace(new=b.const(size), scale=float(scale)) for s, size in zip(stretches, sizes)]
+
+
 def _stretches(node: Node, b: Builder, scales: Value | None, sizes: Value | None) -> list[_Stretch]:
     x = node.inputs[0]
     axes = [normalize_axis(axis, x.static_rank()) for axis in node.get("axes") or range(x.static_rank())]
     if sizes is not None and sizes.type.size != 0:
-        if node.get("keep_aspect_ratio_policy", "stretch") != "stretch":
-            raise Decline("keep_aspect_ratio_policy cannot be converted")
         wanted = as_index(b, sizes)
         found = [_Stretch(axis, size_of(b, x, axis), element(b, wanted, i), None) for i, axis in enumerate(axes)]
+        if (policy := node.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
+            return _in_proportion(b, found, min if policy == "not_larger" else max)
         # Exporters copy the batch size from the operand's shape, which cannot be seen here when it is unknown.
         return [s for s in found if (s.old.const != s.new.const if s.is_fixed else s.axis > 0)]
     if scales is None:

@@ -11,6 +11,7 @@ from .building import as_index, as_scalar, element, joined, product, reshaped, s
 from .declare import define
 from .names import OPSET
 from .protos import dtype_of
+from .quantized import in_float
 
 _MOST_SUPPRESSIONS = 1000
 
@@ -57,6 +58,23 @@ def _compress(node: Node, b: Builder) -> Value:
     kept = b.op("tf.Reshape", b.cast(b.op("tf.Where", condition), "int32"), [-1])
     x = x if "axis" in node.attrs else b.op("tf.Reshape", x, [-1])
     return b.op("tf.GatherV2", x, kept, normalize_axis(node.get("axis", 0), x.static_rank()))
+
+
+@define("Unique", "x", sorted=1)
+def _unique(node: Node, b: Builder) -> list[Value]:
+    """Its further results are where each element first occurs, which of them each of `x` is, and their counts."""
+    if "axis" in node.attrs and node.inputs[0].rank != 1:
+        raise Decline("it can be converted only for single elements, not along an axis")
+    x = b.op("tf.Reshape", node.inputs[0], [-1])
+    found, kinds = b.emit("tf.Unique", x)
+    count, places = size_of(b, found, 0), b.op("tf.Range", 0, size_of(b, x, 0), 1)
+    if node["sorted"]:
+        found, order = in_float(b, "TopK", found, count, results=2, largest=0)
+        ranks = b.op("tf.UnsortedSegmentMax", b.op("tf.Range", 0, count, 1), as_index(b, order), count)
+        kinds = b.op("tf.GatherV2", ranks, kinds, 0)
+    firsts = b.op("tf.UnsortedSegmentMin", places, kinds, count)
+    counts = b.op("tf.UnsortedSegmentSum", b.op("tf.OnesLike", places), kinds, count)
+    return [found, *(b.cast(own, "int64") for own in (firsts, kinds, counts))][: len(node.outputs)]
 
 
 @define("NonMaxSuppression", "boxes scores most:index iou_threshold score_threshold", center_point_box=0)

@@ -7,6 +7,7 @@ from ...ir import Builder, Node, Value
 from ...ops.audio import framed
 from .building import element, given, moved, optional, sliced
 from .declare import define
+from .reference import reference_values
 from .schemas import own_schema
 
 
@@ -60,3 +61,9 @@ def _stft(node: Node, b: Builder) -> Value:
     parts = [b.op("tf.Mul", part, window) if window else part for part in parts]
     frames = b.op("tf.Complex", *parts) if len(parts) == 2 else parts[0]
     return _as_pairs(b, _transformed(b, frames, length, node["onesided"]))
+
+
+@define("MelWeightMatrix", "bands:index dft_length:index sample_rate:index low high")
+def _mel_weight_matrix(node: Node, b: Builder) -> Value:
+    b.reserve([node["dft_length"] // 2 + 1, node["bands"]], "float64")
+    return b.const(reference_values(node, [value.constant() for value in node.inputs])[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnx import FunctionProto, TypeProto
+from onnx import FunctionProto, TypeProto, defs
 
 from ...dialects.onnx.names import OPSET
 from ...dialects.onnx.protos import type_proto
@@ -10,7 +10,7 @@ from ...dialects.onnx.reference import find_schema, node_proto
 from ...errors import Decline
 from ...ir import Graph, Node
 from ...limits import Limits
-from .reader import read_call
+from .reader import opsets_of, read_call
 
 
 def standard_body(node: Node, limits: Limits) -> Graph | None:
@@ -37,4 +37,6 @@ def standard_body(node: Node, limits: Limits) -> Graph | None:
     else:
         return None
     function = FunctionProto.FromString(body)
-    return read_call(function, call, min(versions), limits) if function.node else None
+    # The versions of an op in another domain say nothing of the standard ops in its body.
+    opset = opsets_of(function.opset_import).get("", defs.onnx_opset_version()) if schema.domain else min(versions)
+    return read_call(function, call, opset, limits) if function.node else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...dialects.onnx.names import OPSET, domain_and_type
+from ...dialects.onnx.names import CAPTURES, OPSET, domain_and_type
 from ...dialects.onnx.schemas import argument, own_schema, spelt, typed_values
 from ...dialects.onnx.versions import is_spelt_alike, respelt
 from ...formats.onnx import declared_dtype, lowest_ir_version, standard_body
@@ -10,6 +10,6 @@ from ..definition import OLDEST_OPSET
 from .target import OnnxTarget
 
 __all__ = [
-    "OLDEST_OPSET", "OPSET", "OnnxTarget", "argument", "declared_dtype", "domain_and_type", "is_spelt_alike",
-    "lowest_ir_version", "own_schema", "respelt", "spelt", "standard_body", "typed_values",
+    "CAPTURES", "OLDEST_OPSET", "OPSET", "OnnxTarget", "argument", "declared_dtype", "domain_and_type",
+    "is_spelt_alike", "lowest_ir_version", "own_schema", "respelt", "spelt", "standard_body", "typed_values",
 ]  # fmt: skip
