@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+_CAUSES_SHOWN = 4
 _LONG_NAMES = 100
 
 
@@ -95,15 +96,34 @@ class Refusal(SurgeryError):
     exit_status = 1
 
     def __init__(self, headline: str, blockers: Sequence[Blocker] = (), remedy: str = "") -> None:
-        causes = [replace(item, advice=None) if remedy else item for item in blockers if not item.follows]
-        lines = [headline, *map(str, causes)]
-        if others := dict.fromkeys(item.op for item in blockers if item.follows):
-            lines.append(f"That is also why {len(others)} more would remain: {', '.join(others)}.")
+        causes = [item for item in blockers if not item.follows]
+        shown = _telling(causes)
+        lines = [headline, *(str(replace(item, advice=None) if remedy else item) for item in shown)]
+        if others := _ops_besides(causes, shown):
+            lines.append(f"{len(others)} more would remain: {', '.join(others)}. `surgery check` gives each reason.")
+        if others := _ops_besides(blockers, causes):
+            opening = f"That is also why {len(others)} more" if causes else "That is why these"
+            lines.append(f"{opening} would remain: {', '.join(others)}.")
         super().__init__("\n  ".join(lines) + (f"\n{remedy}" if remedy else ""))
         self.headline, self.blockers, self.remedy = headline, list(blockers), remedy
 
     def as_dict(self) -> dict[str, Any]:
         return {**super().as_dict(), "blockers": [asdict(blocker) for blocker in self.blockers]}
+
+
+def _telling(causes: Sequence[Blocker]) -> list[Blocker]:
+    """The first few, and any later one that offers a flag which those do not."""
+    shown, flags = list(causes[:_CAUSES_SHOWN]), {"", *(Reason(item.reason).flag for item in causes[:_CAUSES_SHOWN])}
+    for item in causes[_CAUSES_SHOWN:]:
+        if Reason(item.reason).flag not in flags:
+            flags.add(Reason(item.reason).flag)
+            shown.append(item)
+    return shown
+
+
+def _ops_besides(blockers: Sequence[Blocker], named: Sequence[Blocker]) -> list[str]:
+    known = {item.op for item in named}
+    return list(dict.fromkeys(item.op for item in blockers if item.op not in known))
 
 
 class VerificationError(SurgeryError):

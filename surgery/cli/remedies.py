@@ -6,11 +6,12 @@ import argparse
 import shlex
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .. import api
-from ..errors import Refusal, SurgeryError
+from ..errors import Blocker, Refusal, SurgeryError
 from ..ir import Graph
 from ..jobs import plan
 from ..jobs.remedies import Remedy, find_remedy
@@ -49,7 +50,16 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
     if remedy is None:
         return refusal
     lines = [" ".join(["This works.", *dict.fromkeys(remedy.caveats)]), "  " + _command(args.typed, given, remedy)]
-    return Refusal(refusal.headline, refusal.blockers, "\n".join(lines))
+    return Refusal(*_blaming_open_sizes(refusal, remedy), "\n".join(lines))
+
+
+def _blaming_open_sizes(refusal: Refusal, remedy: Remedy) -> tuple[str, list[Blocker]]:
+    """The headline and the blockers. Those that went once the sizes were fixed only follow from the open ones."""
+    if not remedy.sized or all(blocker.op in remedy.left for blocker in refusal.blockers):
+        return refusal.headline, refusal.blockers
+    inputs = ", ".join(f"'{value.label}' is {value.type}" for value in remedy.sized)
+    blockers = [item if item.op in remedy.left else replace(item, follows=True) for item in refusal.blockers]
+    return f"{refusal.headline}\n  The target cannot do this model's work at open sizes, and {inputs}.", blockers
 
 
 def _command(typed: Sequence[str], given: Bindings, remedy: Remedy) -> str:

@@ -22,7 +22,8 @@ def display_op(op: str) -> str:
 
 def refusal(context: Context, failures: Sequence[Failure]) -> Refusal:
     blockers = unrepaired_blockers(context, failures)
-    kinds = "one op" if len(blockers) == 1 else f"{len(blockers)} kinds of op"
+    count = len({blocker.op for blocker in blockers})
+    kinds = "one kind of op" if count == 1 else f"{count} kinds of op"
     return Refusal(
         f"{context.model.name} cannot be repaired for {context.target.name}: {kinds} would remain.", blockers
     )

@@ -4,32 +4,36 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import Blocker, Refusal, SurgeryError
 from ..ir import CONST, FLOATS, INPUT, INTEGERS, NONE, Graph, Node, Value, infer_graph
 from ..rewrite import Bindings
+from .blockers import display_op
 
 _MOST_TRIALS = 12
 _SECONDS = 30
 _GUESSED_SIZE = 64
 _MOST_PORTS = 8
-_CUT_OFF = "It cuts the model, so your own code must compute whatever comes before --inputs and after --outputs."
+_OPS_NAMED = 5
 
 
 @dataclass(frozen=True)
 class Remedy:
     """All the model flags of the new job, the passes that it adds, and what the user should know of it.
 
-    `narrowed` are the int64 ports that become int32.
+    `narrowed` are the int64 ports that become int32. `sized` are the inputs whose open sizes it fixes, and `left` the
+    ops that were still refused once it had done so.
     """
 
     bindings: Bindings
     passes: tuple[str, ...] = ()
     narrowed: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = field(default=(), compare=False)
+    sized: tuple[Value, ...] = field(default=(), compare=False)
+    left: frozenset[str] = field(default=frozenset(), compare=False)
 
     def with_caveat(self, caveat: str, **changes: Any) -> Remedy:
         return replace(self, caveats=(*self.caveats, caveat), **changes)
@@ -56,6 +60,8 @@ def find_remedy(
                 is_idle = remedy.bindings.values != base.bindings.values and _ops(blockers) <= _ops(
                     next_refusal.blockers
                 )
+                if remedy.sized != base.sized:
+                    remedy = replace(remedy, left=frozenset(_ops(next_refusal.blockers)))
                 if not is_idle and (found := search(remedy, next_refusal.blockers)):
                     return found
             except SurgeryError:
@@ -77,7 +83,7 @@ def _candidates(base: Remedy, blockers: Sequence[Blocker], graph: Graph) -> Iter
     if open_inputs:
         shapes = {value.label: _guessed_shape(value) for value in open_inputs}
         bindings = replace(base.bindings, shapes={**base.bindings.shapes, **shapes})
-        yield base.with_caveat("Put your own sizes in --shape.", bindings=bindings)
+        yield base.with_caveat("Put your own sizes in --shape.", bindings=bindings, sized=tuple(open_inputs))
     offered = {name: None for blocker in blockers for name in re.findall(r"--passes ([\w-]+)", blocker.reason)}
     if offered and not base.passes:
         yield replace(base, passes=tuple(offered))
@@ -91,8 +97,8 @@ def _candidates(base: Remedy, blockers: Sequence[Blocker], graph: Graph) -> Iter
         yield base.with_caveat("Put your own values in --set; they are built into the model.", bindings=bindings)
     head = {node for node in refused if _is_early(node)}
     for early in dict.fromkeys(map(frozenset, (head, (), refused))):
-        if bindings_after := _cut(base.bindings, graph, early, refused - early):
-            yield base.with_caveat(_CUT_OFF, bindings=bindings_after)
+        if cut := _cut(base.bindings, graph, early, refused - early):
+            yield base.with_caveat(cut[1], bindings=cut[0])
 
 
 def _guessed_shape(value: Value) -> tuple[int, ...]:
@@ -110,7 +116,7 @@ def _with_nested(node: Node) -> list[Node]:
     return [node, *(inner for nested in node.graphs for inner in nested.walk())]
 
 
-def _reached(start: Sequence[Node] | frozenset[Node] | set[Node], step: Callable[[Node], list[Node]]) -> set[Node]:
+def _reached(start: Sequence[Node] | Set[Node], step: Callable[[Node], list[Node]]) -> set[Node]:
     found, pending = set(start), list(start)
     while pending:
         fresh = set(step(pending.pop())) - found
@@ -137,8 +143,11 @@ def _is_early(node: Node) -> bool:
     return weight(_reached([node], _users)) > weight(_reached([node], _producers))
 
 
-def _cut(bindings: Bindings, graph: Graph, early: frozenset[Node], late: set[Node]) -> Bindings | None:
-    """The flags that leave out the `early` nodes with all before them, and the `late` ones with all after them."""
+def _cut(bindings: Bindings, graph: Graph, early: frozenset[Node], late: set[Node]) -> tuple[Bindings, str] | None:
+    """The flags that leave out the `early` nodes with all before them, and the `late` ones with all after them.
+
+    With them comes the sentence that says what is left to the user.
+    """
     varying = _reached([value.node for value in graph.inputs], _users)
     entries = [node for node in graph.nodes if node.op in ("tf.Enter", "tf.RefEnter")]
     in_loops = _reached(entries, lambda node: [] if node.op.endswith("Exit") else _users(node))
@@ -168,4 +177,15 @@ def _cut(bindings: Bindings, graph: Graph, early: frozenset[Node], late: set[Nod
     shapes = {name: shape for name, shape in bindings.shapes.items() if name in inputs or not early}
     shapes |= {name: x.shape for name, x in inputs.items() if x.node.op != INPUT and x.shape is not None}
     named_inputs = tuple(inputs) if early else bindings.inputs
-    return replace(bindings, inputs=named_inputs, outputs=tuple(outputs) if late else bindings.outputs, shapes=shapes)
+    cut = replace(bindings, inputs=named_inputs, outputs=tuple(outputs) if late else bindings.outputs, shapes=shapes)
+    after = varying - ahead - {value.node for value in pending}
+    parts = [_work("before --inputs", ahead, early, graph), _work("after --outputs", after, late, graph)]
+    return cut, f"It cuts the model, so your own code must compute what comes {' and '.join(filter(None, parts))}."
+
+
+def _work(where: str, nodes: set[Node], refused: Set[Node], graph: Graph) -> str:
+    """The ops of one part that is cut off, the refused ones first. Empty if it has none."""
+    computing = [node for node in graph.nodes if node in nodes and node.hub_op not in (INPUT, "tf.Identity")]
+    ops = list(dict.fromkeys(display_op(node.op) for node in sorted(computing, key=lambda node: node not in refused)))
+    more = f" and {len(ops) - _OPS_NAMED} more" if len(ops) > _OPS_NAMED else ""
+    return f"{where} ({', '.join(ops[:_OPS_NAMED])}{more})" if ops else ""

@@ -200,7 +200,11 @@ def _explain(rule: Rule, inner: Failure) -> Reason:
     cause, op = Reason(inner.reasons[0] if inner.reasons else inner.objection), inner.node.op
     if cause.needs or cause.flag:
         return cause
-    return Reason(f"{rule.name} would need {op.partition('.')[2] or op} ({cause})", needs=op)
+    name = op.partition(".")[2] or op
+    why = (
+        f", which {cause.removesuffix(f' has no {name}')} lacks" if cause.endswith(f" has no {name}") else f" ({cause})"
+    )
+    return Reason(f"{rule.name} would need {name}{why}", needs=op)
 
 
 def _signature(node: Node) -> Hashable:

@@ -43,7 +43,7 @@ def test_a_circle_of_rules_ends_in_a_failure_and_changes_nothing(legalize):
 
 def test_a_refusal_names_the_last_op_that_is_missing(legalize):
     (failure,), _ = legalize(one_op("tf.Exp", f32(2)), [becomes("Exp", "Cos"), becomes("Cos", "Sin")], "Abs")
-    assert failure.reasons == ["cos-to-sin would need Sin (toy.toml has no Sin)"]
+    assert failure.reasons == ["cos-to-sin would need Sin, which toy.toml lacks"]
 
 
 def test_a_reason_that_offers_a_flag_reaches_the_user_as_it_is(legalize):

@@ -8,6 +8,7 @@ from support.fixtures import FIXTURES, model_path
 
 import surgery
 from surgery.cli import main
+from surgery.errors import Reason
 from surgery.jobs import plan
 from surgery.targets import target_names
 from surgery.testing import build_model, f32, i32, one_op, u8, weights
@@ -41,6 +42,7 @@ def test_the_cause_leads_and_a_cut_at_both_ends_follows(capsys):
     message = refused(capsys, "it's.pb", "--target", "opencv", "--shape=image=1,6,6,3", "-o", "cut.pb")
     assert "NonMaxSuppressionV3 (" in message and "That is also why" in message and "GatherV2 (" not in message
     assert "--inputs" in message and "--outputs" in message and len(message) < 1000
+    assert "before --inputs (Cast) and after --outputs (NonMaxSuppressionV3, " in message
     assert paste(message) == 0
     assert "tf.Conv2D" in {node.op for node in surgery.load("cut.pb").walk()}
 
@@ -72,6 +74,25 @@ def test_an_int64_port_is_narrowed(capsys):
     surgery.save(build_model([f32(3, 4)], lambda b, x: b.op("tf.ArgMax", b.op("tf.Tanh", x), 1)), "m.pb")
     message = refused(capsys, "m.pb", "--target", "tflite-micro")
     assert message.endswith("--port-type output_0=int32\n") and paste(message) == 0
+
+
+def test_blockers_that_follow_from_an_open_size_are_only_named(capsys):
+    def body(b, x):
+        positions = b.op("tf.Range", 0, b.op("tf.GatherV2", b.op("tf.Shape", x), 1, 0), 1)
+        return b.op("tf.Add", x, b.cast(positions, "float32"))
+
+    surgery.save(build_model({"x": f32(1, None)}, body), "m.pb")
+    message = refused(capsys, "m.pb", "--target", "opencv")
+    assert "at open sizes, and 'x' is float32[1,?].\n  That is why these would remain: Shape, " in message
+    assert paste(message) == 0
+
+
+def test_of_many_causes_a_few_are_told_and_the_rest_named():
+    blockers = [surgery.Blocker(f"Op{number}", ("node",), f"reason {number}") for number in range(9)]
+    blockers[7] = surgery.Blocker("Op7", ("node",), Reason("try --passes this", "--passes"))
+    lines = str(surgery.Refusal("headline", blockers)).splitlines()
+    assert [line.split()[0] for line in lines[1:-1]] == ["Op0", "Op1", "Op2", "Op3", "Op7"]
+    assert lines[-1].startswith("  4 more would remain: Op4, Op5, Op6, Op8.")
 
 
 def test_every_blocker_is_still_listed():
