@@ -188,8 +188,8 @@ def test_batch_first_layout_matches_onnx():
 @pytest.mark.parametrize(
     ("op", "operands", "attrs", "reason"),
     [
-        ("Det", [fed(3, 3)], {}, "Det"),
-        ("MaxPool", [X], {"kernel_shape": [2], "results": 2}, "positions of the maxima"),
+        ("Det", [fed(3, 3, free=(0, 1))], {}, "fixed number of rows"),
+        ("Multinomial", [fed(2, 3)], {}, "has no Multinomial"),
         ("Resize", [ANY_IMAGE, None, f32(1, 1, 1.5, 1.5)], {"mode": "cubic"}, "--shape"),
         ("Dropout", [X, np.float32(0.5), np.array(True)], {}, "training mode"),
     ],
