@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -80,7 +81,7 @@ def drop_unread_inputs(model: Model, context: Context) -> None:
         if not value.is_used:
             raise Refusal(
                 f"{context.target.name} cannot run a model with an input that nothing reads. "
-                f"No output depends on '{value.label}'; remove it with --set {value.label}=0."
+                f"No output depends on '{value.label}'; remove it with --set {shlex.quote(value.label + '=0')}."
             )
 
 
@@ -113,7 +114,7 @@ def _choose_graphs(model: Model, context: Context) -> None:
     _keep_graph(model, next(holding, 0), context)
     if model.signatures:
         others = ", ".join(key for key in keys if key != model.signatures[0].key)
-        context.assume(f"--signature {model.signatures[0].key} (the model also has: {others})")
+        context.assume(f"--signature {shlex.quote(model.signatures[0].key)} (the model also has: {others})")
 
 
 def _keep_graph(model: Model, position: int, context: Context) -> None:
@@ -141,7 +142,7 @@ def _choose_outputs(model: Model, graph: Graph, context: Context) -> None:
                 f"it is not clear what the results are. Choose with --outputs among: {_listed(candidates)}"
             )
         graph.set_outputs(candidates)
-        context.assume(f"--outputs {','.join(graph.output_names)}")
+        context.assume(f"--outputs {shlex.quote(','.join(graph.output_names))}")
 
 
 def _listed(values: Sequence[Value]) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from surgery.ext import Graph, Model, UsageError, Value, did_you_mean
 
 
@@ -58,7 +60,7 @@ class Names:
         if value in self._graph.inputs:
             return value
         if value is not None:
-            raise UsageError(f"{flag}: '{name}' is not an input; to make it one, add --inputs {name}")
+            raise UsageError(f"{flag}: '{name}' is not an input; to make it one, add --inputs {shlex.quote(name)}")
         listed = ", ".join(value.label for value in self._graph.inputs) or "none"
         hint = did_you_mean(name, self._inputs)
         raise UsageError(f"{flag}: the input '{name}' was not found in the model.{hint} Its inputs are: {listed}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from surgery.ext import Array, Builder, Context, Graph, Model, Node, Type, Value, onnx
 
-_ONNX_TYPES = {"float32": 1, "int32": 6, "int64": 7}
+_ONNX_TYPES = {"float32": 1, "int32": 6, "int64": 7, "float16": 10, "float64": 11}
 
 
 def transposed(b: Builder, model: Model, x: Value, order: Sequence[int]) -> Value:

@@ -25,6 +25,8 @@ from ..scaled.types import port_type
 from .names import Names
 from .native import cast, label
 
+_CASTS = {("int64", "int32"), ("float64", "float32"), ("float16", "float32")}
+
 
 @graph_pass("port-types", Phase.BIND, priority=Bind.PORT_TYPES)
 def retype_ports(model: Model, context: Context) -> None:
@@ -80,7 +82,7 @@ def _retype(graph: Graph, name: str, value: Value, dtype: str, context: Context)
 
 
 def _new_type(name: str, value: Value, is_input: bool, dtype: str) -> Type:
-    if (value.dtype, dtype) == ("int64", "int32") or (value.is_quantized and dtype == "float32"):
+    if (value.dtype, dtype) in _CASTS or (value.is_quantized and dtype == "float32"):
         return Type(dtype, value.shape)
     near = [user.output for user, _ in value.uses if user.op == "tfl.QUANTIZE"] if is_input else []
     near += value.node.inputs if value.node.op == "tfl.DEQUANTIZE" else []
@@ -97,7 +99,7 @@ def _new_type(name: str, value: Value, is_input: bool, dtype: str) -> Type:
         )
     raise UsageError(
         f"--port-type {name}={dtype}: it is {value.type}. A quantized port can become int8, uint8 or float32, "
-        "a float32 one int8 or uint8, and an int64 one int32"
+        "a float32 one int8 or uint8, an int64 one int32, and a float64 or float16 one float32"
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterable
 
 from surgery.ext import (
@@ -109,9 +110,9 @@ def check_shapes(model: Model, context: Context) -> None:
 
 def _as_typed(name: str, shape: Shape | None) -> str:
     if shape is None:
-        return f"{name}=SIZE,SIZE,..."
+        return shlex.quote(f"{name}=SIZE,SIZE,...")
     sizes = [str(size) if size is not None else "SIZE" if axis else "1" for axis, size in enumerate(shape)]
-    return f"{name}={','.join(sizes)}"
+    return shlex.quote(f"{name}={','.join(sizes)}")
 
 
 def _deduced_shape(value: Value) -> Shape | None:

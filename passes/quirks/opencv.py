@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 import numpy as np
 
 from surgery.ext import (
@@ -166,7 +168,8 @@ def _refuse_scalars_in_images(graph: Graph) -> None:
     before_images = graph.ancestors(node for node in graph.nodes if node.outputs and node.output.rank == 4)
     for value in graph.inputs:
         if value.rank == 0 and value.node in before_images:
-            raise Decline(f"OpenCV would take the scalar '{value.label}' for an image; give it --shape {value.label}=1")
+            shape = shlex.quote(f"{value.label}=1")
+            raise Decline(f"OpenCV would take the scalar '{value.label}' for an image; give it --shape {shape}")
 
 
 def _give_outputs_layers(graph: Graph, context: Context) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from surgery.ext import (
     CONST,
     Array,
@@ -73,12 +75,12 @@ def _leave_only_order(node: Node) -> None:
 def _pin_flags(model: Model, graph: Graph, context: Context) -> None:
     for tensor, inference, gates in training_flags(model, graph, ignored=context.pinned):
         node = tensor.node
+        flag = "--set " + shlex.quote(f"{tensor.label}={_as_typed(inference)}")
         if node.op == CONST:
-            flag = f"--set {tensor.label}={_as_typed(inference)}"
             context.warn(f"'{tensor.label}' was frozen in training mode, and stays so; for inference, give {flag}")
             continue
         context.pinned[tensor.label] = inference
-        context.assume(f"--set {tensor.label}={_as_typed(inference)}, since it gates {', '.join(gates)}")
+        context.assume(f"{flag}, since it gates {', '.join(gates)}")
         if node.op in VARIABLES:
             model.variables[node.name] = Variable(Type.of(inference), inference)
             make_constant(model, graph, [node], context)
@@ -145,7 +147,7 @@ def _refuse_feeders(graph: Graph) -> None:
     blockers = []
     for node in graph.nodes:
         if node.op in FEEDERS:
-            tensors = ",".join(value.label for value in node.outputs if value.is_used)
+            tensors = shlex.quote(",".join(value.label for value in node.outputs if value.is_used))
             reason = "it takes its data from an input pipeline, which runs only during training"
             blockers.append(Blocker(node.op.removeprefix("tf."), (node.name,), reason, advice=f"--inputs {tensors}"))
     if blockers:

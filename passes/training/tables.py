@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -158,7 +159,7 @@ def _changes(user: Node) -> bool:
 def _blocker(table: _Table, unclear: list[Node]) -> Blocker:
     node = table.nodes[0]
     results = [value.label for read in table.reads for value in read.outputs if read.graph is node.graph]
-    advice = f"--inputs {','.join(results)} cuts the model after it; do the lookup in your own code"
+    advice = f"--inputs {shlex.quote(','.join(results))} cuts the model after it; do the lookup in your own code"
     user = next(iter([*filter(_changes, table.others), *table.others, *unclear]), None)
     if user is None:
         reason = str(table.note(tables.NO_CONTENTS) or "the file holds nothing that fills it")

@@ -18,6 +18,7 @@ from ..jobs.remedies import Remedy, find_remedy
 from ..rewrite import Bindings
 
 _REPLACED = ("--inputs", "--outputs", "--shape")
+_NO_REMEDY = "surgery looked for flags or a cut that would get around this, and none that it tried works."
 
 
 def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any]) -> Refusal:
@@ -25,11 +26,14 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
 
     from ..jobs.verify import bind_as_it_is  # it brings in all of verification, which most jobs do without
 
+    own_types, trials = flags["port_types"] or {}, list[Remedy]()
+
     def bound(bindings: Bindings) -> Graph:
         model = api.load(args.model, checkpoint=args.checkpoint, limits=flags["limits"])
         return bind_as_it_is(model, bindings, flags["limits"]).model.graph
 
     def attempt(remedy: Remedy) -> object:
+        trials.append(remedy)
         cut, passes = remedy.bindings, ",".join([*(args.passes or ()), *remedy.passes]) or None
         changes: dict[str, Any] = {
             "inputs": ",".join(cut.inputs),
@@ -37,7 +41,7 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
             "shapes": cut.shapes,
             "values": cut.values,
             "passes": passes,
-            "port_types": {**(flags["port_types"] or {}), **dict.fromkeys(remedy.narrowed, "int32")},
+            "port_types": {**remedy.port_types, **own_types},
         }
         with tempfile.TemporaryDirectory(prefix="surgery-") as folder:
             return api.fix(args.model, args.output and Path(folder, Path(args.output).name), **flags | changes)
@@ -47,8 +51,9 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
         remedy = find_remedy(given, refusal, bound, attempt) if refusal.blockers else None
     except SurgeryError:
         remedy = None
-    if remedy is None:
-        return refusal
+    if remedy is None:  # each blocker's own advice is a cut or a type, and would only lead to another refusal
+        return Refusal(refusal.headline, refusal.blockers, _NO_REMEDY) if trials else refusal
+    remedy = replace(remedy, port_types={k: v for k, v in remedy.port_types.items() if k not in own_types})
     lines = [" ".join(["This works.", *dict.fromkeys(remedy.caveats)]), "  " + _command(args.typed, given, remedy)]
     return Refusal(*_blaming_open_sizes(refusal, remedy), "\n".join(lines))
 
@@ -71,7 +76,7 @@ def _command(typed: Sequence[str], given: Bindings, remedy: Remedy) -> str:
         ("--outputs", ",".join(cut.outputs)),
         ("--passes", ",".join(remedy.passes)),
         *(("--set", f"{name}={value}") for name, value in cut.values.items() if name not in given.values),
-        *(("--port-type", f"{name}=int32") for name in remedy.narrowed),
+        *(("--port-type", f"{name}={dtype}") for name, dtype in remedy.port_types.items()),
     ]
     for name, shape in cut.shapes.items():
         added.append(("--shape", f"{name}={','.join('-1' if size is None else str(size) for size in shape)}"))

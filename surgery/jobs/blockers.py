@@ -109,10 +109,10 @@ class _Cuts:
         upstream = sum(other not in self._tainted for other in graph.nodes if other.op not in (CONST, INPUT, NONE))
         before, after = self._outputs_before(graph), self._inputs_after(node)
         if before and (upstream >= downstream - 1 or not after or any(value.is_output for value in node.outputs)):
-            return f"--outputs {','.join(before)} cuts the model before it; do that step in your own code"
+            return f"--outputs {shlex.quote(','.join(before))} cuts the model before it; do that step in your own code"
         is_tensor = all(value.dtype not in ("list", "variant", "resource") for value in node.outputs)
         if 0 < len(after) <= _LONGEST_CUT and is_tensor and not node.graphs and all(map(_is_in_file, after)):
-            names = ",".join(value.label for value in after)
+            names = shlex.quote(",".join(value.label for value in after))
             return f"--inputs {names} cuts the model after it; do that step in your own code"
         return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,19 +18,19 @@ _SECONDS = 30
 _GUESSED_SIZE = 64
 _MOST_PORTS = 8
 _OPS_NAMED = 5
+_COMMONER = {"int64": "int32", "float64": "float32", "float16": "float32"}
 
 
 @dataclass(frozen=True)
 class Remedy:
     """All the model flags of the new job, the passes that it adds, and what the user should know of it.
 
-    `narrowed` are the int64 ports that become int32. `sized` are the inputs whose open sizes it fixes, and `left` the
-    ops that were still refused once it had done so.
+    `sized` are the inputs whose open sizes it fixes, and `left` the ops that were still refused once it had done so.
     """
 
     bindings: Bindings
     passes: tuple[str, ...] = ()
-    narrowed: tuple[str, ...] = ()
+    port_types: Mapping[str, str] = field(default_factory=dict)
     caveats: tuple[str, ...] = field(default=(), compare=False)
     sized: tuple[Value, ...] = field(default=(), compare=False)
     left: frozenset[str] = field(default=frozenset(), compare=False)
@@ -56,10 +56,9 @@ def find_remedy(
             try:
                 attempt(remedy)
             except Refusal as next_refusal:
-                # A value that removes no blocker would fix an input for nothing.
-                is_idle = remedy.bindings.values != base.bindings.values and _ops(blockers) <= _ops(
-                    next_refusal.blockers
-                )
+                # A value or a type that removes no blocker would change a port for nothing.
+                edits_port = (remedy.bindings.values, remedy.port_types) != (base.bindings.values, base.port_types)
+                is_idle = edits_port and _ops(blockers) <= _ops(next_refusal.blockers)
                 if remedy.sized != base.sized:
                     remedy = replace(remedy, left=frozenset(_ops(next_refusal.blockers)))
                 if not is_idle and (found := search(remedy, next_refusal.blockers)):
@@ -87,9 +86,12 @@ def _candidates(base: Remedy, blockers: Sequence[Blocker], graph: Graph) -> Iter
     offered = {name: None for blocker in blockers for name in re.findall(r"--passes ([\w-]+)", blocker.reason)}
     if offered and not base.passes:
         yield replace(base, passes=tuple(offered))
-    wide = [name for name, port in zip(graph.port_names, (*graph.inputs, *graph.outputs)) if port.dtype == "int64"]
-    if wide and not base.narrowed and any("--port-type" in (blocker.advice or "") for blocker in blockers):
-        yield base.with_caveat("Your own code must then expect int32 where the model had int64.", narrowed=tuple(wide))
+    ports = dict(zip(graph.port_names, (*graph.inputs, *graph.outputs)))
+    wide = {name: _COMMONER[port.dtype] for name, port in ports.items() if port.dtype in _COMMONER}
+    for types in wide, {name: "float32" for name, port in ports.items() if port.is_quantized}:
+        if not types.keys() <= base.port_types.keys():
+            caveat = "Your own code must use the types that --port-type gives."
+            yield base.with_caveat(caveat, port_types={**base.port_types, **types})
     names = {name for blocker in blockers for name in blocker.nodes}
     refused = {node for node in graph.nodes if names & {inner.name for inner in _with_nested(node)}}
     if values := _guessed_values(graph, refused):

@@ -7,6 +7,7 @@ import pytest
 from support.fixtures import FIXTURES, model_path
 
 import surgery
+from surgery import Type
 from surgery.cli import main
 from surgery.errors import Reason
 from surgery.jobs import plan
@@ -74,6 +75,34 @@ def test_an_int64_port_is_narrowed(capsys):
     surgery.save(build_model([f32(3, 4)], lambda b, x: b.op("tf.ArgMax", b.op("tf.Tanh", x), 1)), "m.pb")
     message = refused(capsys, "m.pb", "--target", "tflite-micro")
     assert message.endswith("--port-type output_0=int32\n") and paste(message) == 0
+
+
+@pytest.mark.parametrize("format", ["pb", "onnx"])
+def test_float64_ports_become_float32(format, capsys):
+    surgery.fix(one_op("tf.Tanh", Type("float64", (1, 4))), f"m.{format}")
+    message = refused(capsys, f"m.{format}", "--target", "nnapi-1.2")
+    assert message.endswith("=float32\n") and paste(message) == 0
+
+
+def test_quantized_ports_become_float_for_a_runtime_without_integers(capsys):
+    model = build_model({"x": f32(1, 4)}, lambda b, x: b.op("tf.MatMul", x, weights(4, 3)))
+    ports = {"x": "int8", "output_0": "int8"}
+    surgery.fix(model, "m.tflite", quantize="int8", data={"x": weights(30, 4)}, port_types=ports)
+    message = refused(capsys, "m.tflite", "--target", "opencv")
+    assert "--port-type x=float32" in message and paste(message) == 0
+
+
+def test_a_name_stays_one_word_in_any_advice():
+    name = "a;b $(c) 'd'"
+    model = build_model({name: f32(1, None, 3)}, lambda b, x: b.op("tf.Tanh", x))
+    with pytest.raises(surgery.UsageError) as unsized:
+        surgery.fix(model, target="tflite-micro")
+    assert shlex.split(str(unsized.value).partition("--shape")[2]) == [f"{name}=1,SIZE,3"]
+
+    model = build_model([f32(4)], lambda b, x: b.op("tf.Unique", b.op("tf.Tanh", x)))
+    model.graph.outputs[0].node.inputs[0].name = name
+    (blocker,) = surgery.check(model, "tflite-micro").blockers[-1:]
+    assert shlex.split(blocker.advice)[:2] == ["--outputs", name]
 
 
 def test_blockers_that_follow_from_an_open_size_are_only_named(capsys):
