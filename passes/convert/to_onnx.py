@@ -112,6 +112,20 @@ def step_down_to_kernels(model: Model, context: Context) -> None:
             return
 
 
+@graph_pass("change-opset", Phase.LEGALIZE, priority=Tier.VERSION, role=Role.DOWNGRADES)
+def step_down_for_quantization(model: Model, context: Context) -> None:
+    """A quantized model of another format is written at an opset for which its conversions have kernels."""
+    target, newest = context.target, context.target.opset_for(model)
+    if not isinstance(target, onnx.OnnxTarget) or newest is None or model.opset is not None:
+        return
+    conversions = [Node(f"onnx.{kind}Linear", (), (), {onnx.OPSET: newest}) for kind in ("Quantize", "Dequantize")]
+    opsets = range(newest, onnx.OLDEST_OPSET - 1, -1)
+    opset = next((own for own in opsets if not any(target.lacks_kernel(node, own) for node in conversions)), newest)
+    if opset < newest and any(value.type.quant for node in model.walk() for value in node.outputs):
+        model.opset = opset
+        context.assume(f"opset {opset}, since {target.name} has no kernels for quantization at {newest}")
+
+
 def _raised(node: Node, b: RuleBuilder, opset: int) -> list[Value]:
     try:
         return onnx.respelt(node, b, opset)

@@ -13,8 +13,7 @@ from surgery.targets import load_target
 from surgery.testing import build_model, f32, i8
 
 NEWEST = f"onnx-{load_target('onnx').newest.opset}"
-# ONNX Runtime 1.32 has no QuantizeLinear or DequantizeLinear for opset 28.
-MAY_BE_REFUSED = {"onnx-11": {"tf.Pow"}, NEWEST: {"tfl.QUANTIZE", "tfl.DEQUANTIZE"}}
+MAY_BE_REFUSED = {"onnx-11": {"tf.Pow"}, NEWEST: set()}
 
 
 def assert_lowers(model, inputs, target="onnx", runtime="onnxruntime", tolerance=1e-5):
@@ -124,6 +123,11 @@ def test_a_loop_reads_a_reshaped_quantized_input():
 
     proto = assert_lowers(build_model([i8(40, scale=0.05, zero_point=3)], body), [np.int8(noise(40) * 30)])
     assert op_types(proto)["Loop"] == 1
+
+
+def test_a_quantized_model_is_written_for_the_newest_opset():
+    model = build_model([i8(2, 3, scale=0.05, zero_point=3)], lambda b, x: b.reshape(b.op("tfl.DEQUANTIZE", x), [6]))
+    assert op_types(assert_lowers(model, [np.int8(noise(2, 3) * 30)], NEWEST))["DequantizeLinear"] == 1
 
 
 def test_open_sizes_get_names():

@@ -188,3 +188,33 @@ def test_an_npu_gets_no_loop_branch_or_shape():
     assert not {"If", "Loop", "Scan", "Shape"} & set(op_types(repaired))
     for x in (noise(4, 3), noise(4, 3) * 10):
         assert_same(run_in(OLD, repaired, [x]), run_in("onnxruntime", model, [x]))
+
+
+@pytest.mark.parametrize("reverse", [0, 1])
+@pytest.mark.parametrize("x", [fed(3, 1), fed(2, 1, 3, free=[1]), fed(2, 4, 3, free=[0, 1]), Fed(np.int64([[5], [6]]))])
+def test_an_exclusive_sum_along_a_short_axis_is_right_in_an_old_release(x, reverse):
+    model, inputs = one_node("CumSum", x, np.array(1), exclusive=1, reverse=reverse, opset=13)
+    assert any("exclusive" in blocker.reason for blocker in surgery.check(model, OLD).blockers)
+    assert_repaired(model, inputs, OLD)
+
+
+IMAGES, ROWS = Fed(BYTES.view(np.uint8)), Fed(BYTES.view(np.uint8)[0, 0])
+FILTERS, POINT, POINTS = np.int8(noise(4, 2, 2, 2) * 30).view(np.uint8), np.uint8(3), np.uint8([9, 120, 128, 200])
+STEP, STEPS = np.float32(0.01), np.float32([0.01, 0.02, 0.03, 0.04])
+BY_CHANNEL = {
+    "filters": ("ConvInteger", IMAGES, FILTERS, POINT, POINTS),
+    "filters, alike": ("ConvInteger", IMAGES, FILTERS, POINT, np.uint8([7] * 4)),
+    "signed filters, alike": ("ConvInteger", IMAGES, FILTERS.view(np.int8), POINT, np.int8([0] * 4)),
+    "rows": ("MatMulInteger", ROWS, FILTERS.reshape(4, 8), POINTS[:, None], POINT),
+    "scaled filters": ("QLinearConv", IMAGES, STEP, POINT, FILTERS, STEPS, POINTS, STEP * 31, POINTS[2]),
+    "scaled rows": ("QLinearMatMul", ROWS, STEPS[:, None], POINTS[:, None], FILTERS.reshape(4, 8), STEP, POINT,
+                    STEP * 31, POINTS[2]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", BY_CHANNEL)
+@pytest.mark.parametrize(("target", "runtime"), [(OLD, OLD), ("onnx", "onnxruntime")])
+def test_zero_points_by_channel_that_a_kernel_refuses(name, target, runtime):
+    model, inputs = one_node(*BY_CHANNEL[name], opset=13)
+    repaired = assert_repaired(onnx.shape_inference.infer_shapes(model), inputs, target, runtime)
+    assert "alike" not in name or op_types(repaired)["ConvInteger"] == 1

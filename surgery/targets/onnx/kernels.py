@@ -16,6 +16,7 @@ from ...dialects.onnx import FUNCTION, OPSET, domain_and_type, op_name
 from ...dialects.onnx.schemas import schema_of, typed_values
 from ...errors import Reason
 from ...ir import FLOATS, Node
+from .forms import form_complaint
 
 Types = Mapping[str, frozenset[str]]  # by type variable
 
@@ -51,18 +52,26 @@ def _installed() -> Any:
 
 
 @cache
+def _installed_minor() -> int:
+    """Without a runtime, that of the newest known release."""
+    runtime = _installed()
+    major, minor = map(int, runtime.__version__.split(".")[:2]) if runtime else (1, max(releases()))
+    return minor if major == 1 else _OPEN_ENDED
+
+
+@cache
 def newest_versions(minor: int | None) -> Versions:
     """Those of a release; by default, of the installed one. One that is newer than the table shows by its kernels."""
     known = releases()
-    if minor is None and (runtime := _installed()):
-        major, minor = map(int, runtime.__version__.split(".")[:2])
-        if (major, minor) > (1, max(known)):
+    if minor is None:
+        minor = _installed_minor()
+        if minor > max(known):
             from onnx import helper
 
             opset = max(row[0] for op, rows in _listed().items() if not domain_and_type(op)[0] for row in rows)
             needed = [row[1] for row in helper.VERSION_TABLE if row[2] <= opset]
             return Versions(*map(max, known[max(known)], (opset, max(needed))))
-    return known[min(max(minor or max(known), min(known)), max(known))]
+    return known[min(max(minor, min(known)), max(known))]
 
 
 @cache
@@ -123,4 +132,4 @@ def kernel_complaint(node: Node, minor: int | None = None, opset: int | None = N
         # The runtime casts float16 for a kernel that has only float32.
         if own and dtype not in own and not (dtype == "float16" and own & FLOATS - {"float64"}):
             return f"has no kernel for {dtype}"
-    return None
+    return form_complaint(node, minor or _installed_minor())
