@@ -120,7 +120,8 @@ def _narrow(model: Model, context: Context, legalizer: Legalizer, values: list[V
             cast.name, value.node.name = value.node.name, cast.name
             graph.outputs = [cast.output if output is value else output for output in graph.outputs]
     for node in ops:
-        node.attrs, node.origin = with_dtype(node.attrs, wide, narrow), None
+        implied = {name: wide for name, usual in (node.spec.defaults if node.spec else {}).items() if usual == wide}
+        node.attrs, node.origin = with_dtype({**implied, **node.attrs}, wide, narrow), None
     context.record(ops, ops)
     if note := note_conversion(wide, narrow):
         context.note(*note)

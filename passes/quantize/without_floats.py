@@ -33,7 +33,7 @@ from surgery.ext import (
 from ..decompose.convolutions import in_phases
 from ..decompose.forms import ACTIVATION
 from ..decompose.views import around, pad, reshape, shape_of, size_of, strided_slice
-from ..order import Structure, Tier
+from ..order import Fuse, Tier
 from ..quantizer.curves import Stretch
 from ..quantizer.lookup import look_up, way_to_look_up
 from .conversions import is_eight_bit
@@ -42,11 +42,12 @@ _LARGEST_STRIDE = 3
 _ORDERINGS = {"tf.Greater": True, "tf.GreaterEqual": True, "tf.Less": False, "tf.LessEqual": False}
 
 
-@graph_pass("quantize", Phase.STRUCTURE, priority=Structure.SHAPE_CHECK)
+@graph_pass("quantize", Phase.FUSE, priority=Fuse.SOURCE_SCALES + 1)
 def require_integers(model: Model, context: Context) -> None:
     """With --quantize, round a model to 8 or 16 bits, in the forms that the target runs.
 
-    A float model for a target that has no floats is told so once, rather than op by op.
+    A float model for a target that has no floats is told so once, rather than op by op. By now a source
+    that was quantized in ONNX or TensorFlow has its integer kernels.
     """
     x = Node(INPUT, (), [Type("float32", (1, 2))]).output
     if Reason(context.target.objection(Node("tfl.ADD", [x, x], [x.type])) or "").flag != "--quantize":

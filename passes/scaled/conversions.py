@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from surgery.ext import INTEGERS, Builder, Decline, Node, Phase, RuleBuilder, Value, expand, rule
 
 from ..order import Simplify
+from .grids import SLACK, WORTHWHILE
 
 NAME = "keep-quantization"
 QUANTIZE, DEQUANTIZE = "nn.Quantize", "nn.Dequantize"
@@ -24,7 +27,25 @@ _WIDE = 2**16
 @rule(NAME, "tf.Quantize*", "tf.Dequantize", "tf.Requantiz*", phase=Phase.SIMPLIFY, priority=Simplify.CONVERSION)
 def raise_tensorflow(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Keep the scales and 8-bit weights of a quantized ONNX or TensorFlow model, in integer kernels where it can."""
-    return None if b.target.has(node.op) else expand(node, b)
+    if b.target.has(node.op):
+        return None
+    if node.op == "tf.Dequantize" and _has_weights_that_miss_zero(node) and not b.context.options.quantize:
+        advice = "; --quantize weights rounds them anew" * (b.target.dialect == "tfl")
+        b.note(
+            "warning",
+            "8-bit weights whose steps miss zero (the mode MIN_COMBINED) are stored as float32, "
+            f"which makes them 4 times as large{advice}",
+        )
+    return expand(node, b)
+
+
+def _has_weights_that_miss_zero(dequantize: Node) -> bool:
+    """A zero point is a whole number, so no quantized type can hold them."""
+    stored, low, high = (value.const for value in dequantize.inputs)
+    if stored is None or low is None or high is None or stored.size < WORTHWHILE or stored.itemsize > 1:
+        return False
+    steps_below = low / (high - low) * 255
+    return dequantize["mode"] == "MIN_COMBINED" and bool((np.abs(steps_below - np.rint(steps_below)) > SLACK).any())
 
 
 @rule(NAME, *_ONNX_OPS, phase=Phase.SIMPLIFY, priority=Simplify.CONVERSION)

@@ -11,8 +11,9 @@ from surgery.ext import Array, Quant, Type
 LARGEST = 127
 # How many steps from zero the largest weight may be, the likeliest first.
 _COUNTS = (*range(LARGEST, 0, -1), *range(LARGEST + 1, 256))
-_SLACK = 5e-4  # of a step: what float32 may have made of a whole number of them
+SLACK = 5e-4  # of a step: what float32 may have made of a whole number of them
 _GLIMPSE = 48
+WORTHWHILE = 1024  # the fewest weights that are worth storing in 8 bits
 
 
 class Grid(NamedTuple):
@@ -66,7 +67,7 @@ def _steps(rows: Array) -> Array | None:
         found = pending[(highs - lows)[pending] < 255.5 * trials[pending]]
         for sample in (glimpses, rows):
             ratios = sample[found] / trials[found, None]
-            found = found[(np.abs(ratios - np.rint(ratios)) <= _SLACK).all(1)]
+            found = found[(np.abs(ratios - np.rint(ratios)) <= SLACK).all(1)]
         steps[found] = trials[found]
         pending = pending[steps[pending] == 0]
         if not pending.size:

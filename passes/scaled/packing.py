@@ -7,9 +7,8 @@ from surgery.ext import INPUT, Builder, Context, Layer, Model, Node, Phase, Quir
 from ..decompose.probing import accepts, with_operand
 from ..order import Finish
 from .conversions import NAME
-from .grids import grid_of
+from .grids import WORTHWHILE, grid_of
 
-_WORTHWHILE = 1024  # elements
 _TABLES = {"tfl.GATHER": 0, "tfl.EMBEDDING_LOOKUP": 1}
 
 
@@ -27,7 +26,7 @@ def pack_again(model: Model, context: Context) -> None:
             if position is None or not weights or weights.const is None or not integers.is_real(weights):
                 continue
             axis = layer.channel_axes[0] if layer else 0
-            if weights.const.size < _WORTHWHILE or not (grid := grid_of(weights.const, axis)):
+            if weights.const.size < WORTHWHILE or not (grid := grid_of(weights.const, axis)):
                 continue
             b = Builder(growth=0)
             new = widened.get(weights) or b.op("tfl.DEQUANTIZE", b.const(*grid.stored("int8")))

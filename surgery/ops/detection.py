@@ -8,11 +8,26 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import Decline, Reason
-from ..ir import Builder, Node, Type, Value
+from ..ir import Array, Builder, Node, Type, Value
+from ..ir.traits import give_traits
 from .declare import composite
 from .sizes import known_int, shape_of_rank
+from .traits import Suppresses
 
 _LOWEST = float(np.finfo(np.float32).min)
+
+
+def _picked_scores(operands: Sequence[Array], results: Sequence[Array]) -> Array:
+    """For an op that gives positions, and perhaps how many of them are real."""
+    real = results[0][: results[-1].item()] if len(results) > 1 else results[0]
+    return np.pad(operands[1][real], (0, len(results[0]) - len(real)))
+
+
+for _op in (*(f"tf.NonMaxSuppression{version}" for version in ("", "V2", "V3", "V4")), "tfl.NON_MAX_SUPPRESSION_V4"):
+    give_traits(_op, Suppresses(_picked_scores))
+for _op in ("tf.NonMaxSuppressionV5", "tfl.NON_MAX_SUPPRESSION_V5", "tf.CombinedNonMaxSuppression"):
+    give_traits(_op, Suppresses(lambda operands, results: results[1]))
+give_traits("onnx.NonMaxSuppression", Suppresses(lambda operands, results: operands[1][tuple(results[0].T)]))
 
 
 class Detections(NamedTuple):
@@ -34,20 +49,20 @@ def suppressed(
     return _cleared(b, Detections(boxes, scores, kinds, count))
 
 
-def _is_real(b: Builder, found: Detections) -> Value:
+def is_real(b: Builder, found: Detections) -> Value:
     return b.op("tf.Less", b.arange(found.scores.static_shape()[0]), found.used)
 
 
 def _cleared(b: Builder, found: Detections) -> Detections:
-    is_real = _is_real(b, found)
-    boxes = b.op("tf.SelectV2", b.op("tf.ExpandDims", is_real, 1), found.boxes, 0)
-    scores, classes = (b.op("tf.SelectV2", is_real, x, 0) for x in (found.scores, found.classes))
+    real = is_real(b, found)
+    boxes = b.op("tf.SelectV2", b.op("tf.ExpandDims", real, 1), found.boxes, 0)
+    scores, classes = (b.op("tf.SelectV2", real, x, 0) for x in (found.scores, found.classes))
     return Detections(boxes, scores, classes, found.used)
 
 
 def best_of(b: Builder, lists: Sequence[Detections], most: int) -> Detections:
     """The `most` best scores of several lists."""
-    ranks = [b.op("tf.SelectV2", _is_real(b, found), found.scores, _LOWEST) for found in lists]
+    ranks = [b.op("tf.SelectV2", is_real(b, found), found.scores, _LOWEST) for found in lists]
     spare = max(most - sum(rank.static_shape()[0] for rank in ranks), 0)
 
     def whole(parts: Sequence[Value], *shape: int) -> Value:

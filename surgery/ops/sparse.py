@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..ir import Array, Node, Type
-from .declare import primitive
+from .declare import composite, primitive
 from .elementwise import divide
 from .indexing import check_indices, scatter
 from .joining import infer_rearranged
 from .reductions import highest, lowest
+from .segments import sorted_as_unsorted
 from .sizes import common_dtype, flat, given_shape, known_int, moved_type, result_count, same_shape, zero_of
+from .traits import SizedByData
 
 
 def _rows_after(node: Node, rows: int | None) -> Type:
@@ -43,18 +45,24 @@ def _segment_sizes(data: Array, ids: Array) -> Array:
     return np.bincount(ids).reshape(-1, *[1] * (data.ndim - 1))
 
 
+def _describe_sorted(name: str, kernel: Callable[[Node, Array, Array], Array]) -> None:
+    operands, sized = "data segment_ids:index", SizedByData()
+    composite(f"tf.Segment{name}", operands, infer=_infer_segments, kernel=kernel, traits=[sized])(sorted_as_unsorted)
+
+
 def _describe_segments(name: str, combine: np.ufunc, start: Callable[[np.dtype[Any]], Any]) -> None:
     @primitive(f"tf.UnsortedSegment{name}", "data segment_ids:index num_segments:index", _infer_segments)
     def unsorted(node: Node, data: Array, ids: Array, count: Array) -> Array:
         finite = np.nan_to_num(np.array(start(data.dtype), data.dtype))
         return _combine_segments(combine, finite, data, ids, count.item())
 
-    @primitive(f"tf.Segment{name}", "data segment_ids:index", _infer_segments)
     def in_order(node: Node, data: Array, ids: Array) -> Array:
         sizes = _segment_sizes(data, ids)
         return np.where(
             sizes > 0, _combine_segments(combine, start(data.dtype), data, ids, len(sizes)), combine.identity or 0
         )
+
+    _describe_sorted(name, in_order)
 
 
 _describe_segments("Sum", np.add, lambda dtype: 0)
@@ -63,10 +71,12 @@ _describe_segments("Max", np.maximum, lowest)
 _describe_segments("Min", np.minimum, highest)
 
 
-@primitive("tf.SegmentMean", "data segment_ids:index", _infer_segments)
 def _segment_mean(node: Node, data: Array, ids: Array) -> Array:
     sizes = _segment_sizes(data, ids)
     return divide(_combine_segments(np.add, 0, data, ids, len(sizes)), np.maximum(sizes, 1).astype(data.dtype))
+
+
+_describe_sorted("Mean", _segment_mean)
 
 
 def _infer_partition(node: Node) -> list[Type]:

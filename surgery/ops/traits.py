@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Decline
-from ..ir import Builder, Value
+from ..ir import Array, Builder, Value
 from .windows import Window
 
 
@@ -64,6 +64,13 @@ class Slicing:
 
 class SizedByData:
     """The size of the op's result depends on the values of its operands."""
+
+
+@dataclass(frozen=True)
+class Suppresses:
+    """The op picks the best boxes. `scores(operands, results)` gives theirs in the order picked, and 0 for padding."""
+
+    scores: Callable[[Sequence[Array], Sequence[Array]], Array]
 
 
 class FusesActivation:

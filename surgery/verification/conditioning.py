@@ -13,6 +13,7 @@ from .lockstep import grid_of, is_fake_quantized, is_rounded_here
 from .measure import gaps_between
 from .runners import Evaluated, Outcome, Outputs, Run, Runner, Side, Trial
 from .subject import Subject, grids_of, reached_by_data
+from .ties import with_ties_in_order
 
 _FLOAT_NUDGE = 2e-6  # some 16 units in the last place: what reordering a long sum does
 _COARSE_NUDGE = 2e-3  # enough to make a hybrid kernel round its inputs anew
@@ -53,7 +54,11 @@ def instability(runner: Runner, trial: Trial, coarse: bool) -> Outputs | None:
         ]
     except SurgeryError:
         return None
-    return spread_of(baseline, outcomes)
+    if not isinstance(baseline, list):
+        return None
+    # Any nudge reorders the boxes that tie. That would excuse every fault in them.
+    probes = [outcome for outcome in outcomes if isinstance(outcome, list)]
+    return spread_of(baseline, with_ties_in_order(runner.side, trial, baseline, probes))
 
 
 def own_rounding(side: Side, trial: Trial, exact_grids: Set[float | str]) -> Outputs | None:

@@ -179,8 +179,10 @@ def _without_leftovers(graph: Graph, results: Sequence[Array]) -> Sequence[Array
     for place, value in enumerate(graph.outputs):
         *lists, count = value.node.outputs
         if value.node.op == "custom.TFLite_Detection_PostProcess" and value in lists and count in graph.outputs:
+            from ..dialects.tflite.custom import written_rows
+
             cleared[place] = cleared[place].copy()
-            cleared[place][:, int(results[graph.outputs.index(count)].item()) :] = 0
+            cleared[place][:, ~written_rows(value.node, int(results[graph.outputs.index(count)].item()))] = 0
     return cleared
 
 

@@ -13,6 +13,7 @@ from ..errors import SurgeryError
 from ..ir import Array
 from .measure import Difference, Tolerance, difference, has_parts, magnitude, part_difference, part_maxima
 from .runners import Evaluated, Outputs, Runner, Trial
+from .ties import with_ties_in_order
 from .verdict import OutputReport
 
 _NOISE_MARGIN = 3
@@ -77,6 +78,11 @@ class Score:
 
     def _score(self, trial: Trial, wanted: Outputs, actual: Outputs) -> None:
         found = self._differences(trial, wanted, actual)
+        if not all(gap.passes for gap in found.values()):
+            (ordered,) = with_ties_in_order(self.before.side, trial, wanted, [actual])
+            if any(new is not old for new, old in zip(ordered, actual)):
+                found = self._differences(trial, wanted, ordered)
+                self._warn("detections with equal scores come in another order")
         failing = [key for key, gap in found.items() if not gap.passes]
         for number, place in failing:
             found[number, place] = self._without_nan_handling(trial, number, place, wanted, found[number, place])

@@ -106,6 +106,10 @@ def pools():
     yield case(
         "MaxPool", ints(1, 5, 5, 2, high=0, dtype="int8"), ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="SAME"
     )
+    for padding, counts_batch in product(PADDINGS, (False, True)):
+        tied, settings = -np.abs(IMAGE).round(), {"include_batch_in_index": counts_batch, **padding}
+        yield case("MaxPoolWithArgmax", tied, ksize=[1, 3, 2, 1], strides=[1, 2, 3, 1], **settings)
+        yield case("MaxPoolWithArgmax", IMAGE, ksize=[1, 4, 3, 1], strides=[1, 1, 1, 1], **settings)
     yield case("MaxPoolV2", IMAGE, [1, 3, 2, 1], [1, 2, 2, 1], padding="SAME")
 
 

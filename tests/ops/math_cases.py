@@ -1,7 +1,7 @@
 """Element-wise ops and reductions."""
 
 import numpy as np
-from ops.op_case import bools, case, floats, ints, run_raw_op
+from ops.op_case import bools, case, compiled, floats, ints, run_raw_op
 
 EDGES = np.array([0, -0.0, 0.5, 1.5, 2.5, -0.5, -1.5, 1, -1, 7, 100, -100, np.inf, -np.inf, np.nan], "float32")
 SIGNS = np.array([[7], [-7], [6], [0]], "int32"), np.array([2, -2, 3, -3, 9], "int32")
@@ -83,6 +83,10 @@ def reductions():
     for name in ("Sum", "Prod", "Max", "Min"):
         yield case(f"UnsortedSegment{name}", x, [[0, 3, -1], [3, 1, 0]], 5)
         yield case(f"Segment{name}", floats(4, 2), [0, 0, 2, 3])
+    for name in ("Sum", "Mean", "SqrtN"):
+        yield case(f"SparseSegment{name}", floats(4, 2), [3, 0, 3, 1, 1], [0, 0, 0, 2, 2])
+        yield case(f"SparseSegment{name}WithNumSegments", floats(4, 2), [3, 0, 1], [1, 1, 2], 5)
+    yield from (case(f"Segment{name}V2", floats(3, 2), [0, 0, 2], 4, reference=compiled) for name in ("Sum", "Prod"))
     yield from (case("SegmentMean", data, [1, 1, 1, 3]) for data in (floats(4, 2), ints(4)))
 
 

@@ -113,3 +113,10 @@ def by_xla(op, operands, attrs):
     from tensorflow.compiler.tf2xla.python import xla
 
     return tf.function(xla.dynamic_update_slice, jit_compile=True, autograph=False)(*map(tf.constant, operands))
+
+
+def compiled(op, operands, attrs):
+    """The reference for ops that only XLA runs on a CPU."""
+    import tensorflow as tf
+
+    return tf.function(lambda: run_raw_op(op, operands, attrs), jit_compile=True, autograph=False)()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from onnx_models.making import noise
-from support import run_in
+from support import assert_close, require, run_in
 
 import surgery
 from surgery.formats import load
@@ -162,3 +162,24 @@ def test_a_quantized_output_is_refused_by_name(tmp_path):
     path, _ = saved(tmp_path, lambda x: tf.quantization.quantize(x, -1.0, 1.0, tf.quint8)[0])
     with pytest.raises(surgery.Refusal, match="QuantizeV2"):
         surgery.fix(path, target="tflite")
+
+
+@pytest.mark.parametrize(("mode", "low"), [("MIN_FIRST", -0.3), ("MIN_COMBINED", -0.55), ("MIN_COMBINED", -0.3)])
+def test_weights_stay_in_8_bits_or_the_user_is_told(tmp_path, mode, low):
+    def layer(x):
+        return tf.reshape(x, [1, 144]) @ tf.quantization.dequantize(stored(144, 64), low, 2.0, mode)
+
+    path, wanted = saved(tmp_path, layer)
+    result, misses_zero = surgery.fix(path, target="tflite"), (mode, low) == ("MIN_COMBINED", -0.3)
+    assert_close(run_in("litert", result.to_bytes(), [IMAGE]), [wanted])
+    assert any("--quantize weights" in note.text for note in result.notes) == misses_zero
+    assert (result.size_after > 2 * 144 * 64) == misses_zero
+    if misses_zero:
+        assert surgery.fix(path, target="tflite", quantize="weights").size_after < 2 * 144 * 64
+
+
+def test_a_source_with_fixed_ranges_needs_no_flag_for_an_npu(tmp_path):
+    require("vela")
+    path, wanted = saved(tmp_path, lambda x: trained_graph(x, True))
+    result = surgery.fix(path, target="ethos-u55")
+    np.testing.assert_allclose(run_in("litert", result.to_bytes(), [IMAGE])[0], wanted, atol=2.1 * 14.2 / 255)

@@ -8,6 +8,7 @@ from tensorflow_passes.sessions import building, placeholder, v1
 
 import surgery
 from surgery import formats
+from surgery.formats.tensorflow import tensor_name
 from surgery.testing import i32, one_op, op_counts, weights
 
 IDS = np.array([[3, 4, -7], [900, 1 << 40, 5]], np.int64)
@@ -182,7 +183,7 @@ def test_the_tables_of_tflite(name, tmp_path):
     assert not [op for op in old.ops_after if op.startswith(("HASHTABLE", "CALL_ONCE"))]
     assert_close(run_in("litert", old.to_bytes(), [keys]), wanted)
     graph = surgery.fix(source, format="pb", verify="require")
-    assert_close(run_in("tensorflow", graph.model, [keys]), wanted)
+    assert_close(run_in("tensorflow", graph.to_bytes(), [keys], list(map(tensor_name, graph.outputs))), wanted)
 
 
 def test_the_size_of_a_table_in_tflite_is_a_constant_on_micro(tmp_path):

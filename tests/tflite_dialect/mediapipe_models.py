@@ -37,4 +37,14 @@ def pool(b, row):
     return joined(b, best, places, b.op("custom.MaxUnpooling2D", best, places, options=window))
 
 
-MODELS = {function.__name__: build_model([f32(*ROW.shape)], function, "tflite") for function in (crop, pool)}
+def overlapping_pools(b, row):
+    """Each window is its padding, then its strides and its sizes, across and down."""
+    image, parts = b.op("tf.Sub", b.op("tf.Floor", b.reshape(row, [1, 4, 6, 4])), 9), []
+    for form in ((1, 2, 1, 3, 3), (2, 1, 2, 2, 3), (1, 4, 3, 4, 3), (1, 1, 1, 3, 2)):
+        window = struct.pack("<10i", *form, 0, 0, 0, 0, 0)
+        best, places = b.emit("custom.MaxPoolingWithArgmax2D", image, options=window)
+        parts += [best, places, b.op("custom.MaxUnpooling2D", best, places, options=window)]
+    return joined(b, *parts)
+
+
+MODELS = {body.__name__: build_model([f32(*ROW.shape)], body, "tflite") for body in (crop, pool, overlapping_pools)}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from support import assert_close, run_in
+from support import assert_close, evaluate, run_in
 
 import surgery
 from surgery.testing import f32, i32, one_op
@@ -65,16 +65,36 @@ def test_crops(method, target):
     assert_converts(model, "tensorflow", target, [image, BOXES, np.arange(30, dtype=np.int32) % 2])
 
 
-@pytest.mark.parametrize("is_regular", [False, True])
-@pytest.mark.parametrize("least_score", [0.1, 0.98])
-def test_the_detection_op_of_tflite_goes_to_onnx(is_regular, least_score):
-    options = {"max_detections": 12, "max_classes_per_detection": 1, "num_classes": 2, "use_regular_nms": is_regular}
-    options |= {"nms_score_threshold": least_score, "nms_iou_threshold": 0.5, "detections_per_class": 4}
+def detector(**changed):
+    options = {"max_detections": 12, "max_classes_per_detection": 1, "num_classes": 2, "use_regular_nms": False}
+    options |= {"nms_score_threshold": 0.1, "nms_iou_threshold": 0.5, "detections_per_class": 4}
     options |= {f"{name}_scale": scale for name, scale in zip("yxhw", (10.0, 9.0, 5.0, 4.0))}
-    op = "custom.TFLite_Detection_PostProcess"
-    model = one_op(op, f32(1, 30, 4), f32(1, 30, 3), BOXES + 0.1, options=bytes(flexbuffers.Dumps(options)))
+    op, packed = "custom.TFLite_Detection_PostProcess", bytes(flexbuffers.Dumps(options | changed))
+    return one_op(op, f32(1, 30, 4), f32(1, 30, 3), BOXES + 0.1, options=packed)
+
+
+@pytest.mark.parametrize(("is_regular", "each", "classes"), [(0, 1, 2), (1, 1, 2), (0, 2, 3), (0, 3, 2), (1, 2, 2)])
+@pytest.mark.parametrize("least_score", [0.1, 0.98])
+def test_the_detection_op_of_tflite_goes_to_onnx(is_regular, each, classes, least_score):
+    form = {"use_regular_nms": bool(is_regular), "max_classes_per_detection": each, "num_classes": classes}
+    model = detector(nms_score_threshold=least_score, **form)
     inputs = [RANDOM.normal(size=(1, 30, 4)).astype(np.float32), SCORES[None]]
     result = surgery.fix(model, target="onnx", verify="require")
-    (*got, count), (*wanted, found) = run_in("onnxruntime", result.to_bytes(), inputs), run_in("litert", model, inputs)
-    assert count == found > 0
-    assert_close([x[:, : int(found[0])] for x in got], [x[:, : int(found[0])] for x in wanted])
+    *wanted, found = run_in("litert", model, inputs)
+    rows = np.arange(int(found[0]))
+    rows = rows if is_regular else (rows[:, None] * each + np.arange(min(each, classes))).ravel()
+    for *got, count in (run_in("onnxruntime", result.to_bytes(), inputs), evaluate(model, inputs)):
+        assert count == found > 0
+        assert_close([x[:, rows] for x in got], [x[:, rows] for x in wanted])
+        assert not any(np.delete(x, rows, 1).any() for x in got)
+
+
+@pytest.mark.parametrize("target", ["tflite", "onnx"])
+def test_a_conversion_is_verified_although_scores_tie(target):
+    apart = np.float32([[0, at, 0.5, at + 0.5] for at in range(15)]).reshape(1, 15, 1, 4)
+    data = {"input_0": apart, "input_1": np.float32(SCORES[3:18] * 3 // 1 + 1)[None] / 4}
+    attrs = {"clip_boxes": False}
+    model = one_op("tf.CombinedNonMaxSuppression", f32(1, 15, 1, 4), f32(1, 15, 3), 15, 45, 0.4, 0.1, **attrs)
+    verdict = surgery.fix(model, target=target, data=data, verify="require").verdict
+    assert verdict.status == "verified"
+    assert ("detections with equal scores come in another order" in verdict.warnings) == (target == "tflite")

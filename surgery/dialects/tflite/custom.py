@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from ...errors import Decline
-from ...ir import Builder, Node, Type, Value
+from ...ir import Array, Builder, Node, Type, Value
 from ...ops.audio import MFCC_DEFAULTS
 from ...ops.declare import composite
-from ...ops.detection import best_of, suppressed
+from ...ops.detection import Detections, best_of, is_real, suppressed
+from ...ops.traits import Suppresses
 from .operands import real
 
 
@@ -56,12 +56,39 @@ def _decoded(b: Builder, codes: Value, anchors: Value, options: dict[str, Any]) 
     return b.op("tf.ConcatV2", b.op("tf.Sub", centres, halves), b.op("tf.Add", centres, halves), 1)
 
 
-@composite("custom.TFLite_Detection_PostProcess", "codes scores anchors", infer=_infer_detections)
+def written_rows(node: Node, count: int) -> Array:
+    """Which rows of its lists the detection op writes. The others hold whatever was in memory."""
+    options = options_of(node)
+    each = int(options["max_classes_per_detection"])
+    rows = np.arange(int(options["max_detections"]) * each)
+    if options.get("use_regular_nms"):
+        return rows < count
+    return np.asarray((rows // each < count) & (rows % each < int(options["num_classes"])))
+
+
+def _with_best_classes(b: Builder, found: Detections, scores: Value, each: int) -> Detections:
+    """`each` rows for every box, of its best classes in turn. The classes of `found` number the rows of `scores`."""
+    most, taken = found.scores.static_shape()[0], min(each, scores.static_shape()[1])
+    best, kinds = b.emit("tf.TopKV2", b.op("tf.GatherV2", scores, b.cast(found.classes, "int32"), 0), taken)
+    is_used = b.op("tf.ExpandDims", is_real(b, found), 1)
+    best, kinds = (b.op("tf.SelectV2", is_used, b.cast(x, "float32"), 0) for x in (best, kinds))
+    lists = [b.op("tf.Tile", found.boxes, [1, taken]), best, kinds]
+    if taken < each:
+        lists = [b.op("tf.Pad", x, [[0, 0], [0, (each - taken) * width]]) for x, width in zip(lists, (4, 1, 1))]
+    boxes, best, kinds = (b.reshape(x, [most * each, *row]) for x, row in zip(lists, ([4], [], [])))
+    return Detections(boxes, best, kinds, found.used)
+
+
+@composite(
+    "custom.TFLite_Detection_PostProcess",
+    "codes scores anchors",
+    infer=_infer_detections,
+    traits=[Suppresses(lambda _, results: results[2])],
+)
 def _detections(node: Node, b: Builder) -> list[Value]:
     """The fast form suppresses once, by each box's best class. The regular one does so for each class."""
     (codes, scores, anchors), options = (real(b, value) for value in node.inputs), options_of(node)
-    if options["max_classes_per_detection"] != 1:
-        raise Decline("it can be spelt out only for one class a detection")
+    rows_a_box = int(options["max_classes_per_detection"])
     boxes, most, columns = (
         _decoded(b, codes, anchors, options),
         int(options["max_detections"]),
@@ -76,9 +103,15 @@ def _detections(node: Node, b: Builder) -> list[Value]:
             min(int(options.get("detections_per_class", 100)), most),
             b.emit("tf.Unpack", scores, num=classes, axis=1),
         )
-        found = best_of(
-            b, [suppressed(b, boxes, x, b.const(float(at)), each, thresholds) for at, x in enumerate(own)], most
-        )
+        lists = [suppressed(b, boxes, x, b.const(float(at)), each, thresholds) for at, x in enumerate(own)]
+        found = best_of(b, lists, most)
+        if spare := most * (rows_a_box - 1):
+            padded = (b.op("tf.Pad", x, [[0, spare], [0, 0]][: x.rank]) for x in found[:3])
+            found = Detections._make([*padded, found.used])
+    elif rows_a_box > 1:
+        numbers = b.const(b.arange(scores.static_shape()[0], "float32"))
+        found = suppressed(b, boxes, b.op("tf.Max", scores, [1]), numbers, most, thresholds)
+        found = _with_best_classes(b, found, scores, rows_a_box)
     else:
         kinds = b.cast(b.op("tf.ArgMax", scores, 1, output_type="int32"), "float32")
         found = suppressed(b, boxes, b.op("tf.Max", scores, [1]), kinds, most, thresholds)

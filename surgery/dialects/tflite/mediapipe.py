@@ -13,7 +13,9 @@ from ...errors import Decline
 from ...ir import Array, Builder, Node, Value
 from ...ops.declare import composite
 from ...ops.interpolation import linear_taps, sampled, within
+from ...ops.maxima import MOST_TAPS, first_maximum, image_sizes
 from ...ops.traits import FusesActivation
+from ...ops.windows import Window
 from .custom import options_of
 
 _ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6")
@@ -81,30 +83,35 @@ def _crop_around(node: Node, b: Builder) -> Value:
     return b.reshape(b.op("tf.ConcatV2", rows, np.eye(4, dtype=np.float32)[2:], 0), [1, 4, 4])
 
 
-def _tile(node: Node, sizes: tuple[int, ...]) -> tuple[int, int, str]:
-    """The options are the C struct of a pool. Gives the window's height and width, and the activation."""
+def _windows(node: Node) -> tuple[list[Window], str]:
+    """The options are the C struct of a pool. Gives the windows along the height and the width, and the activation."""
     if len(options := bytes(node["options"])) < 24:
         raise ValueError("its options are too short to hold a window")
-    _, *strides, width, height, activation = struct.unpack_from("<6i", options)
-    if strides != [width, height] or any(size % side for size, side in zip(sizes, (height, width))):
-        raise Decline("it is understood only for windows that tile the image")
-    return height, width, _ACTIVATIONS[activation]
+    padding, across, down, width, height, activation = struct.unpack_from("<6i", options)
+    if min(across, down, width, height) < 1:
+        raise ValueError("its windows and strides must be positive")
+    kind = "SAME" if padding == 1 else "VALID"
+    return [Window(height, down, 1, kind), Window(width, across, 1, kind)], _ACTIVATIONS[activation]
 
 
 @composite("custom.MaxPoolingWithArgmax2D", "image")
 def _pool_with_positions(node: Node, b: Builder) -> list[Value]:
     """A position is that of the first maximum in its window, plus 0.1."""
-    (x,) = node.inputs
-    _, *sizes, _ = x.static_shape()
-    height, width, activation = _tile(node, tuple(sizes))
+    (x,), (windows, activation) = node.inputs, _windows(node)
+    (height, width), sizes = (window.size or 0 for window in windows), image_sizes(x)[:2]
 
     def pooled(image: Value) -> Value:
-        return b.op("tf.MaxPool", image, ksize=[1, height, width, 1], strides=[1, height, width, 1], padding="VALID")
+        strides = [1, *(window.stride for window in windows), 1]
+        return b.op("tf.MaxPool", image, ksize=[1, height, width, 1], strides=strides, padding=windows[0].padding)
 
     best = pooled(x)
-    is_best = b.cast(b.op("tf.GreaterEqual", x, b.op("tf.ResizeNearestNeighbor", best, sizes)), "float32")
-    earliness = pooled(b.op("tf.Mul", is_best, height * width - _positions(b, sizes, height, width)))
-    return [FusesActivation.apply(b, best, activation), b.op("tf.Sub", height * width + 0.1, earliness)]
+    if any(window.stride != window.size or size % window.stride for window, size in zip(windows, sizes)):
+        positions = b.op("tf.Add", first_maximum(b, x, best, windows, width), 0.1)
+    else:  # windows that tile the image take far fewer ops
+        is_best = b.cast(b.op("tf.GreaterEqual", x, b.op("tf.ResizeNearestNeighbor", best, sizes)), "float32")
+        earliness = pooled(b.op("tf.Mul", is_best, height * width - _positions(b, sizes, height, width)))
+        positions = b.op("tf.Sub", height * width + 0.1, earliness)
+    return [FusesActivation.apply(b, best, activation), positions]
 
 
 def _positions(b: Builder, sizes: list[int], height: int, width: int) -> Array:
@@ -116,7 +123,26 @@ def _positions(b: Builder, sizes: list[int], height: int, width: int) -> Array:
 
 @composite("custom.MaxUnpooling2D", "image positions")
 def _unpool(node: Node, b: Builder) -> Value:
-    (x, positions), (height, width, _) = node.inputs, _tile(node, ())
-    sizes = [size * side for size, side in zip(x.static_shape()[1:], (height, width))]
+    """The result is a whole window for each pixel, whatever the strides. Where windows overlap, the last one wins."""
+    (x, positions), (windows, _) = node.inputs, _windows(node)
+    (height, width), (down, across) = (w.size or 0 for w in windows), (w.stride for w in windows)
+    if positions.dtype != "float32" or down > height or across > width:
+        raise Decline("it is understood only for MediaPipe's positions, and for strides no longer than the windows")
+    rows, columns, _ = image_sizes(x)
+    sizes = [rows * down, columns * across]
     values, places = (b.op("tf.ResizeNearestNeighbor", part, sizes) for part in (x, b.op("tf.Floor", positions)))
-    return b.op("tf.Mul", values, b.cast(b.op("tf.Equal", places, _positions(b, sizes, height, width)), "float32"))
+    if (down, across) == (height, width):
+        return b.op("tf.Mul", values, b.cast(b.op("tf.Equal", places, _positions(b, sizes, height, width)), "float32"))
+    if height * width > MOST_TAPS:
+        raise Decline(f"it can be spelt out only for windows of up to {MOST_TAPS} pixels")
+    # Each pixel stays only at its window's corner. Places count from 1, so that the zeros around name none.
+    places = b.op("tf.Mul", b.op("tf.Add", places, 1), (_positions(b, sizes, down, across) == 0).astype(np.float32))
+    kept = [sizes[0] - down + 1, sizes[1] - across + 1]
+    corners = [b.op("tf.Slice", part, [0] * 4, [-1, *kept, -1]) for part in (values, places)]
+    result = b.const(0.0)
+    for tap in reversed(range(height * width)):
+        shifts = zip(divmod(tap, width), (rows * height, columns * width), kept)
+        pads = [[0, 0], *([shift, whole - size - shift] for shift, whole, size in shifts), [0, 0]]
+        values, places = (b.op("tf.Pad", part, pads) for part in corners)
+        result = b.op("tf.SelectV2", b.op("tf.Equal", places, tap + 1), values, result)
+    return result

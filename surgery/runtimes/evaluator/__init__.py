@@ -230,7 +230,7 @@ class Evaluator:
             return lambda operands: handler(self, node, *operands)
         return self.kernel(node)
 
-    def kernel(self, node: Node) -> KernelCall:
+    def kernel(self, node: Node) -> Callable[[Sequence[Any]], Sequence[Any]]:
         spec = find_spec(node.op)
         if spec is None or spec.kernel is None:
             raise CannotEvaluate(f"the evaluator does not know the op {describe(node)}")
