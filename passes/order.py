@@ -103,6 +103,7 @@ class Finish(IntEnum):
     CONVERSIONS = 0
     OPENCV_LAYOUT = 10
     COPIES = 15
+    SPEED = 17
     ONNX_OPS = 20
     ONNX_LAYOUTS = 22
     ONNX_FUSION = 24

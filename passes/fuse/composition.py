@@ -23,6 +23,7 @@ from surgery.ext import (
 from ..decompose.views import move_axis, pad, size_of, take
 from ..decompose.windows import windows_of
 from ..order import Fuse
+from ..speed.building import wants_speed
 from .matching import as_product, is_close, number, operands, reduced, rooted, source, squared, with_number
 
 _RECTIFIERS = ("tf.Relu", "tf.LeakyRelu", "tfl.PRELU")
@@ -34,15 +35,20 @@ Composer = Callable[[Value, RuleBuilder], Value | None]
 
 
 def _composes(
-    name: str, whole: str | tuple[str, ...], *roots: str, lacking: tuple[str, ...]
+    name: str, whole: str | tuple[str, ...], *roots: str, lacking: tuple[str, ...], faster: bool = False
 ) -> Callable[[Composer], Rule]:
-    """Make a rule for a target that has `whole` and lacks one of `lacking`, of a function of a root's float result."""
+    """Make a rule for a target that has `whole` and lacks one of `lacking`, of a function of a root's float result.
+
+    If the whole is `faster` in XNNPACK, it is used there although the parts would run.
+    """
 
     wholes = (whole,) if isinstance(whole, str) else whole
 
     def make(function: Composer) -> Rule:
         def apply(node: Node, b: RuleBuilder) -> Value | None:
-            if node.output.dtype != "float32" or not b.has(*wholes) or all(b.has(part) for part in lacking):
+            if node.output.dtype != "float32" or not b.has(*wholes):
+                return None
+            if all(b.has(part) for part in lacking) and not (faster and wants_speed(b.context)):
                 return None
             result = None if node.output.shape is None else function(node.output, b)
             return result if result is not None and result.shape == node.output.shape else None
@@ -194,7 +200,7 @@ def compose_clip(value: Value, b: RuleBuilder) -> Value | None:
     return None
 
 
-@_composes("compose-leaky-relu", _RECTIFIERS, "tf.Maximum", lacking=("tf.Maximum",))
+@_composes("compose-leaky-relu", _RECTIFIERS, "tf.Maximum", lacking=("tf.Maximum",), faster=True)
 def compose_leaky_relu(value: Value, b: RuleBuilder) -> Value | None:
     """Recognize the greater of x and a fraction of it, or a select between them, as a leaky ReLU.
 
@@ -227,7 +233,14 @@ def compose_selected_relu(value: Value, b: RuleBuilder) -> Value | None:
     return b.op("tfl.PRELU", *sloped) if b.has("nn.PRelu") else None
 
 
-@_composes("compose-hard-swish", "tfl.HARD_SWISH", "tf.Mul", "tf.RealDiv", lacking=("tf.Relu6", "tf.Add", "tf.Mul"))
+@_composes(
+    "compose-hard-swish",
+    "tfl.HARD_SWISH",
+    "tf.Mul",
+    "tf.RealDiv",
+    lacking=("tf.Relu6", "tf.Add", "tf.Mul"),
+    faster=True,
+)
 def compose_hard_swish(value: Value, b: RuleBuilder) -> Value | None:
     """Recognize x * relu6(x + 3) / 6.
 
@@ -264,7 +277,7 @@ def compose_dilation(node: Node, b: RuleBuilder) -> Value | None:
     """
     layer, block, crops = node.inputs[0].node, node.inputs[1].const, node.inputs[2].const
     convolution = layer.trait(Convolution)
-    if b.has(node.op) or convolution is None or block is None or crops is None:
+    if (b.has(node.op) and not wants_speed(b.context)) or convolution is None or block is None or crops is None:
         return None
     batched, windows = operands(layer.inputs[0], "SpaceToBatchND"), windows_of(layer)
     if (

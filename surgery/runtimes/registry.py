@@ -28,6 +28,7 @@ class Quirk(StrEnum):
     SCARCE_RAM = auto()
     SHADERS = auto()
     TRUSTS_STORED_SHAPES = auto()
+    XNNPACK = auto()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,7 +84,7 @@ _BUILT_IN = (
         format="tflite",
         adapter="surgery.runtimes.adapters.litert:Adapter",
         package="ai_edge_litert",
-        quirks=[Quirk.OVERWRITES_VIEWS],
+        quirks=[Quirk.OVERWRITES_VIEWS, Quirk.XNNPACK],
         has_signatures=True,
     ),
     Runtime(
