@@ -22,11 +22,18 @@ def listening(listener: Callable[[str], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def counted(items: Iterable[Item], total: int, noun: str) -> Iterator[Item]:
+@contextmanager
+def counting(total: int, noun: str) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the number that the loop has reached."""
     tell = _listener.get()
     try:
-        for number, item in enumerate(items, 1):
-            tell(f"{noun} {number:,} of {total:,}")
-            yield item
+        yield lambda number: tell(f"{noun} {number:,} of {total:,}")
     finally:
         tell("")
+
+
+def counted(items: Iterable[Item], total: int, noun: str) -> Iterator[Item]:
+    with counting(total, noun) as reached:
+        for number, item in enumerate(items, 1):
+            reached(number)
+            yield item

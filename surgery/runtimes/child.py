@@ -2,6 +2,7 @@
 
 Its arguments are an adapter's file and class. A request is `(action, model, arguments, seconds)` and a reply
 `(status, result)`. `model` is a path or bytes. An action is "run", "load", or a class method of the adapter.
+Before the reply to a long "run" come `("progress", runs done)`, and each of those gives it its seconds anew.
 
 The interpreter may be as old as Python 3.6, with any NumPy. That is why annotations are quoted, here and in adapters.
 """
@@ -11,6 +12,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +21,7 @@ from typing import IO, Any
 import numpy as np
 
 _PR_SET_PDEATHSIG = 1
+_PULSE_SECONDS = 0.5
 _PROTOCOL = 4  # the newest that Python 3.6 reads
 
 
@@ -62,7 +65,27 @@ class Source:
         return self._model if isinstance(self._model, bytes) else Path(self._model).read_bytes()
 
 
-def _run(adapter: Any, model: Source, request: Any) -> Any:
+class _Pulse:
+    """Tells the parent how many runs are done, and ends a run that hangs even if the parent is gone."""
+
+    def __init__(self, replies: IO[bytes], seconds: int) -> None:
+        self._replies, self._seconds, self._runs, self._told = replies, seconds, 0, time.monotonic()
+        _alarm(seconds)
+
+    def count_run(self) -> None:
+        self._runs += 1
+        if time.monotonic() - self._told > _PULSE_SECONDS:
+            send(("progress", self._runs), self._replies)
+            self._told = time.monotonic()
+            _alarm(self._seconds)
+
+
+def _alarm(seconds: int) -> None:
+    if os.name == "posix":
+        signal.alarm(seconds)
+
+
+def _run(adapter: Any, pulse: _Pulse, model: Source, request: Any) -> Any:
     """Each series starts from fresh state. One that fails gives its message, so that the others still count."""
     series, has_state = request
     loaded = adapter(model)
@@ -75,6 +98,7 @@ def _run(adapter: Any, model: Source, request: Any) -> Any:
             for call in calls:
                 inputs = [runs[-1][x] if isinstance(x, int) else x for x in call.pop("inputs")]
                 runs.append(list(loaded.run(inputs, SimpleNamespace(**call))))
+                pulse.count_run()
             results.append(runs)
         except Exception as error:
             results.append(str(error) or repr(error))
@@ -86,9 +110,6 @@ def _load(adapter: Any, model: Source, request: None) -> None:
     loaded = adapter(model)
     if hasattr(loaded, "prepare"):
         loaded.prepare()
-
-
-_ACTIONS = {"run": _run, "load": _load}
 
 
 def _die_with_parent() -> None:
@@ -123,15 +144,13 @@ def main() -> None:
     send(("ready", release), replies)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         action, model, arguments, seconds = receive(sys.stdin.buffer)
-        if os.name == "posix":
-            signal.alarm(seconds)  # ends a run that hangs, even if the parent is gone
+        own = {"run": partial(_run, adapter, _Pulse(replies, seconds)), "load": partial(_load, adapter)}
         try:
-            act = partial(_ACTIONS[action], adapter) if action in _ACTIONS else getattr(adapter, action)
+            act = own.get(action) or getattr(adapter, action)
             reply = ("done", act(Source(model), arguments))
         except Exception as error:
             reply = ("failed", str(error) or repr(error))
-        if os.name == "posix":
-            signal.alarm(0)
+        _alarm(0)
         send(reply, replies)
     os._exit(0)  # some runtimes take long to unload
 

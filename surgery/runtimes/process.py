@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from ..errors import SurgeryError
 from ..ir import Array
+from ..progress import counting
 from . import child
 from .registry import RUNTIMES
 
@@ -67,7 +68,7 @@ class Worker:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (closed by `close`)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_ready = self._is_busy = False
-        self._cannot_start = ""
+        self._cannot_start, self._runs = "", 0
         self._start()
 
     def release(self) -> str:
@@ -94,6 +95,7 @@ class Worker:
 
     def submit(self, model: Path | bytes, series: Sequence[Sequence[Call]], has_state: bool = True) -> None:
         """Start several series of consecutive runs, each from fresh state."""
+        self._runs = sum(map(len, series))
         self._send("run", model, ([[_portable(call) for call in calls] for calls in series], has_state))
 
     def collect(self) -> list[list[list[Array]] | RuntimeFailure]:
@@ -155,6 +157,17 @@ class Worker:
             child.send(request, self._process.stdin)
 
     def _receive(self) -> Any:
+        with counting(self._runs, f"{self.title}, run") as reached:
+            status, result = self._next_message()
+            while status == "progress":
+                reached(result)
+                status, result = self._next_message()
+        self._is_busy = False
+        if status == "failed":
+            raise self._failure(result)
+        return result
+
+    def _next_message(self) -> tuple[str, Any]:
         process = self._process
         if process is None or process.stdout is None:
             raise RuntimeUnavailable(f"{self.python} cannot be run")
@@ -174,10 +187,7 @@ class Worker:
             raise self._death(self._stop(), late.is_set()) from None
         finally:
             timer.cancel()
-        self._is_busy = False
-        if status == "failed":
-            raise self._failure(result)
-        return result
+        return status, result
 
     def _death(self, status: int, is_late: bool) -> RuntimeFailure:
         cause = signal.Signals(-status).name if -status in signal.valid_signals() else f"exit status {status}"

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import numpy as np
 import pytest
 from support import assert_close, run_in
 
-from surgery import formats
+from surgery import formats, plugins
+from surgery.ext import Runtime, install
+from surgery.progress import listening
 from surgery.runtimes import Call, RuntimeFailure, RuntimeUnavailable, Worker, arena_size
 from surgery.testing import boolean, build_model, f32, one_op, shared_workers, weights
 
@@ -45,6 +48,30 @@ def test_a_run_that_hangs_is_ended():
             worker.run(ENDLESS, [Call([np.array(True)])])
     finally:
         worker.close()
+
+
+SLOW_ADAPTER = """
+import time
+
+class Slow:
+    def __init__(self, model):
+        pass
+
+    def run(self, inputs, call):
+        time.sleep(0.3)
+        return inputs
+"""
+
+
+def test_many_runs_are_counted_and_may_take_longer_than_one_is_allowed(tmp_path, monkeypatch):
+    (tmp_path / "slow.py").write_text(SLOW_ADAPTER)
+    monkeypatch.setattr(plugins, "_by_hand", [])
+    install(Runtime(name="slow", title="Slow", format="tflite", adapter=f"{tmp_path / 'slow.py'}:Slow"))
+    worker, told = Worker("slow", seconds=2), []
+    with contextlib.closing(worker), listening(told.append):
+        results = worker.run(TANH, [Call([np.int32(number)]) for number in range(8)])
+    assert [int(y) for (y,) in results] == list(range(8))
+    assert len({text for text in told if text.startswith("Slow, run ") and text.endswith(" of 8")}) >= 3
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a child with its parent")
