@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from html import escape
 from importlib import metadata, resources
 from typing import TYPE_CHECKING
@@ -80,6 +81,7 @@ def _failure(error: SurgeryError, before: Sequence[Blocker] | None) -> Iterator[
     yield f'<p class="banner bad">{_text(str(error).splitlines()[0] if remaining else str(error))}</p>'
     if isinstance(error, Refusal) and error.remedy:
         yield f"<h2>What to do</h2><pre>{_text(error.remedy.strip())}</pre>"
+        remaining = [replace(blocker, advice=None) for blocker in remaining]
     if remaining:
         yield _blockers("Blockers after", sorted(remaining, key=lambda blocker: blocker.follows))
     if before is not None:
