@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from surgery.ext import FusesActivation, Layer, Node, RuleBuilder, Term, Value, rule
@@ -107,12 +109,14 @@ def slope_for_each_channel(node: Node, b: RuleBuilder) -> list[Value] | None:
 
 @rule("exchange-reductions", "tfl.ARG_MAX", quantized=True)
 def position_among_four(node: Node, b: RuleBuilder) -> list[Value] | None:
-    """Repeat a short last axis. The first of equals wins."""
+    """Fill the last axis up to a multiple of four by repeating its start. The first of equals wins."""
     x, axis = node.inputs
-    if not is_gpu(b) or size_of(x, -1) >= _SLICE or (axis.constant().item() + 1) % x.static_rank():
+    if not is_gpu(b) or not size_of(x, -1) % _SLICE or (axis.constant().item() + 1) % x.static_rank():
         return None
-    multiples = [1] * (x.static_rank() - 1) + [-(-_SLICE // size_of(x, -1))]
-    return rebuilt(b, node, [b.op("tf.Tile", x, multiples), axis])
+    last, size = x.static_rank() - 1, size_of(x, -1)
+    if size < _SLICE:
+        return rebuilt(b, node, [b.op("tf.Tile", x, [1] * last + [_SLICE // math.gcd(size, _SLICE)]), axis])
+    return rebuilt(b, node, [b.op("tf.ConcatV2", x, take(b, x, last, range(-size % _SLICE)), last), axis])
 
 
 @rule("update-by-joining", "tfl.DYNAMIC_UPDATE_SLICE", priority=Tier.OTHER_OPERANDS)

@@ -133,6 +133,12 @@ WRONG = {
         lambda b, x: convolution(b, b.op("tfl.PADV2", x, MARGINS, np.float32(2)))
     ),
     "position among two": op("ARG_MAX", f32(3, 4, 2), axis(2), output_type="int32"),
+    **{
+        f"position among {count} negative numbers": graph(
+            lambda b, x: b.op("tfl.ARG_MAX", b.op("tfl.SUB", x, 100), axis(2), output_type="int32"), f32(3, 4, count)
+        )
+        for count in (3, 5, 10)
+    },
     "negative start": graph(
         lambda b, x, y, at: b.op("tfl.DYNAMIC_UPDATE_SLICE", x, y, b.op("tfl.MINIMUM", at, -1)),
         IMAGE,

@@ -194,10 +194,11 @@ def reduces_something(node: Node) -> bool:
     return node.inputs[0].type.size == node.output.type.size
 
 
-@check("gives wrong positions along a last axis that is shorter than 4")
+@check("gives wrong positions along a last axis that is no multiple of 4")
 def at_least_four_channels(node: Node) -> bool:
+    """It takes the zeros that fill up the last four channels for data."""
     shape = node.inputs[0].static_shape()
-    return len(shape) > 1 and shape[-1] < 4 and node.inputs[1].constant().item() in (-1, len(shape) - 1)
+    return len(shape) > 1 and shape[-1] % 4 > 0 and node.inputs[1].constant().item() in (-1, len(shape) - 1)
 
 
 @check("does not move a negative start to 0")
