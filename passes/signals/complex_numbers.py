@@ -28,7 +28,7 @@ from .pairs import Pair, fitted, inverse_transform, transform
 
 _COMPLEX = ("complex64", "complex128")
 _COMPLEX_INSIDE = ("tf.AudioSpectrogram", "custom.AudioSpectrogram", "onnx.DFT", "onnx.STFT")
-_LINEAR = ("tf.Neg", "tf.Sum", "tf.Mean", "tf.Identity")
+_LINEAR = ("tf.Neg", "tf.Sum", "tf.Mean", "tf.Cumsum", "tf.Identity")
 
 
 @rule("real-arithmetic", "tf.RFFT", priority=Tier.OTHER_KERNEL)

@@ -91,3 +91,20 @@ def test_a_scatter_combines_repeated_indices(op, target):
         run_in(target.replace("tflite", "litert", target == "tflite"), result.to_bytes(), inputs),
         evaluate(model, inputs),
     )
+
+
+MOVES = {
+    "transpose": lambda b, z: b.transpose(z, [1, 0, 2]),
+    "slice": lambda b, z: b.op("tf.Slice", z, [0, 1, 0], [1, 2, 2]),
+    "select": lambda b, z: b.op("tf.SelectV2", np.array([True, False, True]), z, b.op("tf.ReverseV2", z, [0])),
+    "diagonal": lambda b, z: b.op("tf.MatrixDiag", z),
+    "running sum": lambda b, z: b.op("tf.Cumsum", z, 1),
+}
+
+
+@pytest.mark.parametrize(("target", "runtime"), [("tflite", "litert"), ("tflite-2.11", "tflite-2.11")])
+@pytest.mark.parametrize("name", MOVES)
+def test_a_spectrum_is_moved_in_parts_where_the_kernel_takes_no_complex_numbers(name, target, runtime):
+    model = build_model([f32(2, 4, 4)], lambda b, x: b.op("tf.Imag", MOVES[name](b, b.op("tf.RFFT2D", x, [4, 4]))))
+    result, inputs = surgery.fix(model, target=target, verify="off"), [weights(2, 4, 4)]
+    assert_close(run_in(runtime, result.to_bytes(), inputs), run_in("tensorflow", model, inputs))

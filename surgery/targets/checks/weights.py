@@ -63,6 +63,11 @@ def no_other_floats(node: Node) -> bool:
     return any(value.dtype in ("float16", "float64") for value in node.inputs)
 
 
+@check("takes no complex numbers")
+def no_complex(node: Node) -> bool:
+    return any(value.dtype.startswith("complex") for value in node.inputs)
+
+
 @check("takes float16 only as a constant")
 def constant_if_float16(node: Node) -> bool:
     x = node.inputs[0]
