@@ -228,6 +228,99 @@ def image(m, x):
     return normalized(m, y)
 
 
+def as_ids(m, count, *shape):
+    """Whole numbers below `count` that follow the data if they can."""
+    fixed = [x for x in m.exact if x.shape.is_fully_defined()]
+    if not fixed or m.rng.random() < 0.25:
+        return tf.constant(np.int32(m.numbers(*shape) * 4) % count)
+    flat = tf.reshape(m.rng.choice(fixed), [-1])
+    picked = tf.gather(flat, np.arange(np.prod(shape)).reshape(shape) % sizes(flat)[0])
+    return tf.cast(tf.minimum(tf.abs(picked) * 4, count - 1), tf.int32)
+
+
+@step(2)
+def by_index(m, x):
+    if not x.shape.rank or not x.shape.is_fully_defined():
+        return None
+    rng, (rows, *row), x, count = m.rng, sizes(x), tf.tanh(x), m.rng.randint(1, 4)
+    in_order = np.sort(np.int32(m.numbers(rows) * 4) % count)
+    unsorted = [tf.unsorted_segment_sum, tf.unsorted_segment_prod, tf.unsorted_segment_max, tf.unsorted_segment_min]
+    scatters = [tf.tensor_scatter_nd_add, tf.tensor_scatter_nd_sub, tf.tensor_scatter_nd_max, tf.tensor_scatter_nd_min]
+    sparse = [tf.sparse_segment_sum, tf.sparse_segment_mean, tf.sparse_segment_sqrt_n]
+    y = rng.choice([
+        lambda: tf.clip_by_value(rng.choice(unsorted)(x, as_ids(m, count, rows), count), -9, 9),
+        lambda: rng.choice([tf.segment_sum, tf.segment_mean, tf.segment_prod, tf.segment_max])(x, in_order),
+        lambda: rng.choice(sparse)(x, as_ids(m, rows, rows), in_order),
+        lambda: rng.choice(scatters)(x, as_ids(m, rows, rows, 1), x[::-1] * 0.5),
+        lambda: tf.tensor_scatter_nd_update(x, as_ids(m, rows, 1, 1), -x[:1]),
+        lambda: tf.scatter_nd(as_ids(m, count, rows, 1), x, [count, *row]),
+    ])()  # fmt: skip
+    y.set_shape([sizes(y)[0] or in_order[-1] + 1, *row])
+    return y
+
+
+@step(2)
+def spectrum(m, x):
+    if not x.shape.rank or not sizes(x)[-1]:
+        return None
+    rng, x, length = m.rng, tf.tanh(x), m.rng.choice([2, 4, 6, 7, 8, 16, 40])
+    if x.shape.rank > 1 and sizes(x)[-2] and rng.random() < 0.25:
+        lengths = [rng.choice([2, 3, 4]), length]
+        z, inverse = tf.signal.rfft2d(x, lengths), lambda z: tf.signal.irfft2d(z, lengths)
+    elif rng.random() < 0.7:
+        z, inverse = tf.signal.rfft(x, [length]), lambda z: tf.signal.irfft(z, [length])
+    else:
+        z, inverse = tf.signal.fft(tf.complex(x, x * x)), lambda z: tf.real(tf.signal.ifft(z))
+    return rng.choice([
+        tf.abs, tf.real, inverse, lambda z: tf.imag(tf.conj(z) + z * z), lambda z: inverse(z * tf.conj(z)),
+        lambda z: tf.angle(z / 4 + 40), lambda z: tf.real(z / (tf.conj(z) + 160)),
+    ])(z) / 4  # fmt: skip
+
+
+@step(2)
+def stepped(m, _):
+    """Tables, rounding and positions, which only exact values keep stable."""
+    if not m.exact:
+        return None
+    rng, x = m.rng, m.rng.choice(m.exact)
+
+    def look_up():
+        spacing = rng.choice([1, 1, 50])
+        keys = np.array(rng.sample(range(-30, 30), rng.choice([3, 20, 45])), rng.choice(["int32", "int64"])) * spacing
+        with tf.init_scope():
+            contents = tf.lookup.KeyValueTensorInitializer(keys, m.numbers(len(keys)))
+            table = tf.lookup.StaticHashTable(contents, rng.choice([0.0, -1.5]))
+        return table.lookup(tf.cast(tf.cast(x * (4 * spacing), tf.int32), keys.dtype))
+
+    def positions():
+        window, strides = ([1, *(rng.randint(1, min(most, n)) for n in sizes(x)[1:3]), 1] for most in (3, 2))
+        counts_batch, padding = rng.random() < 0.5, rng.choice(["SAME", "VALID"])
+        best, at = tf.nn.max_pool_with_argmax(x, window, strides, padding, include_batch_in_index=counts_batch)
+        return best + tf.cast(at, tf.float32) / 16
+
+    choices = [
+        look_up,
+        lambda: tf.fake_quant_with_min_max_args(x, -1.1, 1.63, rng.choice([4, 8]), rng.random() < 0.5),
+        lambda: tf.fake_quant_with_min_max_vars(x, 0.0, 1.3),
+    ]
+    return rng.choice(choices + [positions] * 3 * (x.shape.rank == 4 and None not in sizes(x)[1:]))()
+
+
+@step(1)
+def detect(m, x):
+    if x.shape.rank != 4 or not x.shape.is_fully_defined():
+        return None
+    rng, corners = m.rng, np.abs(m.numbers(6, 2)) / 4.3 + 0.013
+    boxes = np.hstack([corners, corners + np.abs(m.numbers(6, 2)) / 3.1 + 0.11])
+    if rng.random() < 0.6:
+        return tf.image.crop_and_resize(tf.tanh(x), boxes, as_ids(m, sizes(x)[0], 6), [rng.randint(1, 3), 2])
+    # No two scores tie, so the order is the same in every runtime.
+    scores = tf.cast(as_ids(m, 9, 6), tf.float32) + np.arange(6) / 8
+    limits = {"max_output_size": 4, "iou_threshold": 0.37, "score_threshold": 1.3, "pad_to_max_output_size": True}
+    picked, count = tf.raw_ops.NonMaxSuppressionV4(boxes=boxes, scores=scores, **limits)
+    return tf.gather(boxes, picked) * tf.cast(tf.range(4) < count, tf.float32)[:, None]
+
+
 @step(2)
 def condition(m, x):
     if m.depth > 1:
@@ -297,6 +390,7 @@ def _build(rng, graph, session, folder):
     if has_state:
         results[-1] = with_state(m, results[-1])
     outputs = [tf.identity(result, f"y{index}").op.name for index, result in enumerate(results)]
+    session.run(tf.tables_initializer())
     model = graph.as_graph_def()
     if has_state:
         session.run(tf.global_variables_initializer())
