@@ -113,6 +113,7 @@ def steady_loop_values(node: Node) -> bool:
     return any(before.type.size != after.type.size for before, after in zip(node.inputs, node.outputs))
 
 
-@check("takes only lengths that are powers of two")
+@check("takes only lengths that are powers of two, the last of them 2 or more")
 def power_of_two_lengths(node: Node) -> bool:
-    return any(length and length & (length - 1) for length in node.inputs[1].ints() or ())
+    lengths = node.inputs[1].ints() or []
+    return any(length and length & (length - 1) for length in lengths) or lengths[-1:] == [1]
