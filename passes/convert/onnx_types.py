@@ -24,6 +24,7 @@ from surgery.ext import (
 
 from ..decompose.element_types import note_conversion
 from ..order import Structure, Tier
+from .onnx_nodes import writes_onnx
 
 # What each type may be computed as, best first. Only float64 loses anything.
 _SUBSTITUTES = {
@@ -53,6 +54,16 @@ def mend_types(model: Model, context: Context) -> None:
             declared = onnx.declared_dtype(value)
             if declared and value.dtype not in (declared, "unknown"):
                 _redeclare(graph, value, declared, context)
+
+
+@graph_pass("mend-types", Phase.STRUCTURE, runs=Runs.CLEANUP, priority=Structure.DECLARED_TYPES)
+def declare_output_shapes(model: Model, context: Context) -> None:
+    """An importer that needs fixed sizes reads them from the file. The writer declares what has no declaration."""
+    for value in model.graph.outputs if writes_onnx(context) and context.target.static_shapes else ():
+        if onnx.is_declared_without_shape(value):
+            value.origin = None
+            context.record()
+            context.repairs.setdefault(value.node.source, []).append(context.current)
 
 
 def _cast(graph: Graph, value: Value, dtype: str, context: Context) -> Value:

@@ -57,7 +57,7 @@ def inclusive_sum(node: Node, b: RuleBuilder) -> Value | None:
     return strided_slice(b, sums, {axis: kept})
 
 
-@rule("change-element-type", "onnx.ConvInteger", "onnx.MatMulInteger", priority=Tier.OTHER_KERNEL)
+@rule("decompose", "onnx.ConvInteger", "onnx.MatMulInteger", priority=Tier.OTHER_KERNEL)
 def share_zero_point(node: Node, b: RuleBuilder) -> Value | None:
     """Zero points that are all the same become one, and the integer kernel stays."""
     alike = [x for x in node.inputs[2:] if x.const is not None and x.const.size > 1 and len(set(x.const.flat)) == 1]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from surgery.ext import Node, RuleBuilder, Value, onnx, rule
+from surgery.ext import Node, RuleBuilder, Type, Value, onnx, rule
 
 from ..convert.onnx_layouts import ELEMENTWISE
+from ..convert.onnx_nodes import built, writes_onnx
 from ..order import Tier
 
 _ALONG_AN_AXIS = ("onnx.ArgMax", "onnx.ArgMin", "onnx.Concat", "onnx.LogSoftmax", "onnx.Softmax", "onnx.Split")
@@ -30,3 +31,20 @@ def with_leading_axes(node: Node, b: RuleBuilder) -> list[Value] | None:
         return None
     b.nodes.append(twin)
     return [b.reshape(new, old.static_shape()) for new, old in zip(twin.outputs, node.outputs)]
+
+
+@rule("as-matrix-or-image", "onnx.Gather", priority=Tier.PREPARATION)
+def gather_from_three_axes(node: Node, b: RuleBuilder) -> Value | None:
+    x, indices = node.inputs
+    if x.rank != 2 or not writes_onnx(b.context):
+        return None
+    taller, shape = b.reshape(x, (1, *x.static_shape())), (1, *node.output.static_shape())
+    picked = built(b, "Gather", Type(x.dtype, shape), taller, indices, axis=node["axis"] % 2 + 1)
+    return b.reshape(picked, node.output.static_shape())
+
+
+@rule("decompose", "onnx.Add", priority=Tier.OTHER_OPERANDS)
+def subtract_the_opposite(node: Node, b: RuleBuilder) -> Value | None:
+    x, bias = sorted(node.inputs, key=lambda value: value.const is not None)
+    is_bias = x.node.op == "onnx.MatMul" and bias.const is not None and x.dtype == "float32"
+    return b.op("tf.Sub", x, b.op("tf.Neg", bias)) if is_bias else None

@@ -37,6 +37,7 @@ CASES = [
     case("LpPool", IMAGE, kernel_shape=[2, 3], pads=[1, 0, 0, 1], p=3), case("GlobalLpPool", IMAGE),
     case("NonMaxSuppression", BOXES, fed(1, 2, 12), np.array([3]), np.float32([0.3]), center_point_box=1),
     case("DFT", fed(2, 6, 1), onesided=1), case("DFT", fed(2, 6, 2), np.array(8), inverse=1),
+    case("DFT", fed(2, 1, 1), onesided=1),
     case("STFT", fed(1, 40, 1), np.array(6), noise(16)),
     *[case("BitShift", BYTES, Fed(np.uint8([7, 1, 2, 3, 0])), direction=way) for way in ("LEFT", "RIGHT")],
     *[case(f"Bitwise{how}", WORDS, Fed(np.roll(WORDS.array, 1)), opset=18) for how in ("And", "Or")],

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
-from onnx_models.making import Fed, assert_same, fed, fixed, noise, one_node, op_types, parsed
+from onnx_models.making import Fed, assert_converts, assert_same, case, fed, fixed, noise, one_node, op_types, parsed
 from support import require, run_in
 
 import surgery
@@ -218,3 +218,15 @@ def test_zero_points_by_channel_that_a_kernel_refuses(name, target, runtime):
     model, inputs = one_node(*BY_CHANNEL[name], opset=13)
     repaired = assert_repaired(onnx.shape_inference.infer_shapes(model), inputs, target, runtime)
     assert "alike" not in name or op_types(repaired)["ConvInteger"] == 1
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attrs"),
+    [
+        case("ScatterND", X, [[-1, 1], [0, -2]], fed(2, 4)),
+        *[case("ConvTranspose", IMAGE, noise(4, 2, 2, 2), auto_pad=mode) for mode in ("SAME_UPPER", "SAME_LOWER")],
+        case("ConvTranspose", IMAGE, noise(4, 2, 2, 2), output_shape=[6, 6]),
+    ],
+)
+def test_forms_that_an_old_release_gets_wrong(op, operands, attrs):
+    assert_converts(*one_node(op, *operands, opset=13, **attrs), OLD, OLD)

@@ -50,6 +50,13 @@ def declared_dtype(value: Value) -> str | None:
     return dtype_of(code) if code else None
 
 
+def is_declared_without_shape(value: Value) -> bool:
+    """The standard wants a shape for each port, but ONNX Runtime does not."""
+    from onnx import ValueInfoProto
+
+    return isinstance(value.origin, ValueInfoProto) and not value.origin.type.tensor_type.HasField("shape")
+
+
 def standard_body(node: Node, limits: Limits) -> Graph | None:
     """The graph by which ONNX defines a node's op in terms of others; None if it does not."""
     from . import functions

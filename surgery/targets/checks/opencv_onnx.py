@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ...dialects.onnx.schemas import argument
 from ...errors import Decline
+from ...formats.onnx import is_declared_without_shape
 from ...ir import INPUT, INTEGERS, Node, Value
 from .registry import CHECKS, check
 
@@ -46,6 +47,10 @@ def _computed(node: Node) -> list[Value]:
     return [value for value in node.inputs if value.const is None and not value.is_absent]
 
 
+def _data(node: Node) -> list[Value]:
+    return list(node.inputs) if node.op == "onnx.Concat" else [node.inputs[0], *_computed(node)]
+
+
 @_fault("*", "takes no boolean input or constant")
 def _stored_booleans(node: Node) -> bool:
     return any(value.dtype == "bool" and (value.const is not None or value.node.op == INPUT) for value in node.inputs)
@@ -65,7 +70,7 @@ def _other_types(node: Node) -> bool:
 
 @_fault("*", "takes no empty tensor")
 def _empty(node: Node) -> bool:
-    return any(value.type.size == 0 for value in (node.inputs[0], *_computed(node), *node.outputs))
+    return any(value.type.size == 0 for value in (*_data(node), *node.outputs))
 
 
 @_fault("*", "needs two axes at least")
@@ -78,6 +83,11 @@ def _scalar_or_vector(node: Node) -> bool:
 def opencv_onnx_scalar(node: Node) -> bool:
     """Until the graph is finished, the Reshape that gives one may yet merge with the next."""
     return node.output.rank == 0
+
+
+@_fault("*", "gives an output for which the file declares no shape")
+def _undeclared_output(node: Node) -> bool:
+    return any(value.is_output and is_declared_without_shape(value) for value in node.outputs)
 
 
 @_fault("*", "gives only its first result")
@@ -102,6 +112,28 @@ def _vectors(node: Node) -> bool:
 @_fault(_REDUCTIONS, "reduces at most two axes, and never all")
 def _many_axes(node: Node) -> bool:
     return len(argument(node, "axes")) > min(2, node.inputs[0].static_rank() - 1) or not argument(node, "axes")
+
+
+@_fault("ReduceL1 ReduceL2 ReduceLogSum ReduceSumSquare", "only copies its operand if each axis has size 1")
+def _reduces_nothing(node: Node) -> bool:
+    return node.inputs[0].type.size == node.output.type.size
+
+
+@_fault("Gather", "misreads a matrix of one row that lies in reused memory")
+def _single_row(node: Node) -> bool:
+    x = node.inputs[0]
+    return x.const is None and x.rank == 2 and x.static_shape()[0] == 1
+
+
+@_fault("Conv ConvTranspose Gemm LayerNormalization", "takes no operand with an empty name")
+def _blank_operand(node: Node) -> bool:
+    return node.inputs[-1].is_absent
+
+
+@_fault("Add", "is taken for the bias of the MatMul before it, and then fails to broadcast to a single column")
+def _odd_bias(node: Node) -> bool:
+    is_bias = any(value.node.op == "onnx.MatMul" for value in node.inputs) and node.output.static_shape()[-1] == 1
+    return is_bias and any(value.const is not None and value.const.size > 1 for value in node.inputs)
 
 
 @_fault("Concat Split", "takes no negative axis")
@@ -145,6 +177,12 @@ def _slope_elsewhere(node: Node) -> bool:
 @_fault("Conv MaxPool", "pads SAME_LOWER as SAME_UPPER")
 def _same_lower(node: Node) -> bool:
     return argument(node, "auto_pad") == "SAME_LOWER"
+
+
+@_fault("Conv MaxPool", "pads a sequence only by the same given amount at both ends")
+def _uneven_sequence_pads(node: Node) -> bool:
+    is_automatic = node.op == "onnx.MaxPool" and argument(node, "auto_pad") != "NOTSET"
+    return node.output.rank == 3 and (is_automatic or len(set(argument(node, "pads") or ())) > 1)
 
 
 @_fault("AveragePool", "decides by the file's producer whether padding counts")

@@ -2,27 +2,60 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from ...ir import Node
 
-# The first releases in which these were seen to be right.
-_SHORT_SUMS, _FILTER_ZERO_POINTS = 14, 32
-# The scales and zero points that must be one number each.
-_SINGLE = {"onnx.ConvInteger": (2, 3), "onnx.MatMulInteger": (2,), "onnx.QLinearMatMul": (1, 2, 6, 7)}
+_EVERY_RELEASE = 1 << 30
+
+
+class _Form(NamedTuple):
+    """`mended` is the first release in which it was seen to be right."""
+
+    matches: Callable[[Node], object]
+    mended: int
+    complaint: str
+
+
+def _several(*slots: int) -> _Form:
+    def matches(node: Node) -> bool:
+        return any(value.rank and value.type.size not in (1, None) for value in filter(None, map(node.operand, slots)))
+
+    return _Form(matches, _EVERY_RELEASE, "has a zero point or a scale for each row or channel, where it takes one")
+
+
+def _uneven_zero_points(node: Node) -> bool:
+    points = node.operand(5)
+    return points is not None and points.const is not None and len(set(points.const.flat)) > 1
+
+
+def _short_exclusive_sum(node: Node) -> bool:
+    shape, (axis, *_) = node.inputs[0].shape, node.inputs[-1].ints() or [None]
+    sizes = [size for at, size in enumerate(shape) if axis in (None, at, at - len(shape))] if shape else [None]
+    return bool(node["exclusive"]) and any(size in (1, None) for size in sizes)
+
+
+def _negative_index(node: Node) -> bool:
+    indices = node.operand(1)
+    return indices is not None and indices.const is not None and bool((indices.const < 0).any())
+
+
+def _automatic_crop(node: Node) -> bool:
+    return node["auto_pad"].startswith("SAME") or "output_shape" in node.attrs
+
+
+_FORMS = {
+    "onnx.ConvInteger": _several(2, 3),
+    "onnx.MatMulInteger": _several(2),
+    "onnx.QLinearMatMul": _several(1, 2, 6, 7),
+    "onnx.QLinearConv": _Form(_uneven_zero_points, 32, "needs the same zero point for every filter"),
+    "onnx.CumSum": _Form(_short_exclusive_sum, 14, "is wrong if it is exclusive, along an axis that may have size 1"),
+    "onnx.ScatterND": _Form(_negative_index, 14, "takes no negative index"),
+    "onnx.ConvTranspose": _Form(_automatic_crop, 14, "crops the wrong end unless its pads are given"),
+}
 
 
 def form_complaint(node: Node, minor: int) -> str | None:
-    numbers = filter(None, map(node.operand, _SINGLE.get(node.op, ())))
-    if several := [value for value in numbers if value.rank and value.type.size not in (1, None)]:
-        return f"takes one number for '{several[0].label}', not one for each row or channel"
-    points = node.operand(5) if node.op == "onnx.QLinearConv" and minor < _FILTER_ZERO_POINTS else None
-    if points and points.const is not None and len(set(points.const.flat)) > 1:
-        return "needs the same zero point for every filter"
-    if node.op == "onnx.CumSum" and minor < _SHORT_SUMS and node.get("exclusive") and _may_be_short(node):
-        return "is wrong if it is exclusive, along an axis that may have size 1"
-    return None
-
-
-def _may_be_short(node: Node) -> bool:
-    shape, axis = node.inputs[0].shape, node.inputs[-1].ints() or [None]
-    sizes = [size for at, size in enumerate(shape or [None]) if axis[0] in (None, at, at - len(shape or ()))]
-    return shape is None or any(size in (1, None) for size in sizes)
+    form = _FORMS.get(node.op)
+    return form.complaint if form and node.inputs and minor < form.mended and form.matches(node) else None
