@@ -119,12 +119,12 @@ def _read_model(data: memoryview, kind: Kind, path: Path | None, request: _Reque
         from .tensorflow.containers import read
 
         model = read(data, kind, label=request.label, path=path, checkpoint=request.checkpoint, limits=request.limits)
-    elif request.checkpoint is not None:
+    elif request.checkpoint is not None and kind is not Kind.KERAS_JSON:
         raise UsageError(f"--checkpoint is for TensorFlow graphs, and {request.label} holds its own weights")
     elif kind in KERAS:
         from . import keras
 
-        model = keras.read(data, kind, path, request.limits)
+        model = keras.read(data, kind, path, Path(request.checkpoint) if request.checkpoint else None, request.limits)
     else:
         if kind is Kind.TFLITE:
             model = package("tflite").read(data, name=name, folder=path and path.parent, limits=request.limits)

@@ -53,6 +53,10 @@ def test_an_architecture_with_its_weights_beside_it(release, weights, tmp_path):
         assert_gives(given, [[floats(2, 4)]], [[np.asarray(model(floats(2, 4)))]], None)
     with pytest.raises(ModelError, match="weights alone"):
         surgery.load(tmp_path / weights)
+    elsewhere = (tmp_path / weights).rename(tmp_path / "epoch-12.h5")
+    assert surgery.fix(tmp_path / "m.json", checkpoint=elsewhere).verdict.status == "verified"
+    with pytest.raises(ModelError, match=r"missing\.h5"):
+        surgery.load(tmp_path / "m.json", checkpoint=tmp_path / "missing.h5")
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,10 @@ from keras_models.real_keras import (
     every_file,
     floats,
     keras_of,
+    saved,
 )
 
+import surgery
 from surgery.dialects.keras.activations import FUNCTIONS
 
 SAME = {"padding": "same"}
@@ -222,6 +224,19 @@ def test_tensorflow_functions_in_keras_2(ending, tmp_path):
         "cast": lambda x: tf.where(x > 0, tf.cast(tf.cast(x, tf.int32), tf.float32), tf.nn.gelu(x)),
         "axes": lambda x: tf.squeeze(tf.expand_dims(tf.nn.softmax(x, axis=1), 1), 1),
         "l2": lambda x: tf.math.l2_normalize(tf.tile(x, [1, 2, 1]), axis=1),
+        "functions": lambda x: tf.atan(x) + tf.sinh(x) + tf.math.erfc(x) + tf.math.expm1(x) + tf.math.asinh(x),
+        "pairs": lambda x: tf.math.floormod(x, 0.7) + tf.atan2(x, 2.0) + tf.math.divide_no_nan(x, tf.nn.relu(x)),
+        "nan": lambda x: tf.where(tf.math.is_nan(tf.math.log(x)), 0.0, x),
+        "hot": lambda x: tf.one_hot(tf.argmax(x, axis=2), 4) + tf.one_hot(tf.argmin(x, 1, tf.int32), 3, 2.0, -1.0, 1),
+        "rows": lambda x: tf.compat.v1.where(x[:, 0, 0] > 0, x[:, :2, :2], -x[:, :2, :2]),
+        "gather": lambda x: tf.gather(x, [2, 0], axis=2),
+        "running": lambda x: tf.cumsum(tf.reverse(x, [1]), axis=2, exclusive=True) + tf.roll(x, 1, 2),
+        "parts": lambda x: tf.add_n(tf.unstack(tf.split(x, [1, 3], axis=2)[1], axis=1)),
+        "spread": lambda x: tf.math.reduce_std(x, 1) + tf.math.reduce_variance(x, axis=1) + tf.norm(x, axis=1),
+        "repeat": lambda x: tf.nn.bias_add(tf.slice(tf.repeat(x, 2, axis=1), [0, 1, 0], [-1, 4, 2]), [1.0, 2.0]),
+        "blocks": lambda x: tf.nn.space_to_depth(tf.nn.depth_to_space(x[:, :2, None], 2) ** 2, 2),
+        "resize": lambda x: tf.image.resize(x[:, :, :, None], [5, 6]),
+        "nearest": lambda x: tf.image.resize(x[:, None], (5, 6), "nearest"),
     }
     assert_all_agree(keras_of("tf_keras"), tmp_path / f"m.{ending}", floats(2, 3, 4), uses)
 
@@ -242,5 +257,24 @@ def test_functions_of_keras_3(tmp_path):
         "axes": lambda x: ops.squeeze(ops.expand_dims(ops.softmax(x, axis=1), 1), 1),
         "moved": lambda x: ops.moveaxis(ops.tile(x, [1, 2, 1]), 1, 2),
         "activations": lambda x: ops.leaky_relu(x, 0.1) + ops.elu(x, 0.5) + ops.hard_sigmoid(x) + ops.silu(x),
+        "functions": lambda x: ops.arctan(x) + ops.cosh(x) + ops.expm1(x) + ops.mod(x, 0.7) + ops.arctan2(x, 2.0),
+        "nan": lambda x: ops.where(ops.isnan(ops.log(x)), 0.0, x),
+        "hot": lambda x: ops.one_hot(ops.argmax(x, axis=2), 4) + ops.one_hot(ops.argmin(x, 1), 3, axis=1),
+        "kept": lambda x: ops.cast(ops.argmax(x, axis=1, keepdims=True), "float32"),
+        "take": lambda x: ops.take(x, [-1, 0], axis=2),
+        "running": lambda x: ops.cumsum(ops.flip(x, 1), axis=2) + ops.roll(x, 1, 2),
+        "parts": lambda x: ops.unstack(ops.split(x, [1, 3], axis=2)[1], axis=1)[2],
+        "spread": lambda x: ops.std(x, 1) + ops.var(x, axis=1) + ops.norm(x, axis=1),
+        "einsum": lambda x: ops.einsum("bij,bkj->bik", x, ops.repeat(x, 2, axis=1)),
     }
     assert_all_agree(keras, tmp_path / "m.keras", floats(2, 3, 4), uses)
+
+
+def test_a_function_is_not_taken_for_its_namesake_in_another_module(tmp_path):
+    import tensorflow as tf
+
+    keras = keras_of("tf_keras")
+    image = keras.Input((3, 3, 3))
+    path = saved(keras.Model(image, tf.image.transpose(image)), tmp_path / "m.h5")
+    with pytest.raises(surgery.Refusal, match=r"image\.transpose"):
+        surgery.load(path)

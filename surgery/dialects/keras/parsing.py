@@ -60,15 +60,18 @@ def _wrapped(kind: str, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _refuse_code(model: KerasLayer) -> None:
+    unknown: dict[tuple[str, str], list[str]] = {}
+    for layer in model.walk():
+        if layer.kind.startswith("keras.") and find_spec(layer.kind) is None:
+            unknown.setdefault((layer.config["class_name"], layer.kind), []).append(layer.name)
     blockers = [
         Blocker(
-            layer.config["class_name"],
-            (layer.name,),
+            class_name,
+            tuple(names),
             "it is Python code, or a layer that surgery does not know; code in a model is never run",
-            advice=f"define it in a file of your own with @composite({layer.kind!r}, ...), and add --plugin FILE.py",
+            advice=f"define it in a file of your own with @composite({kind!r}, ...), and add --plugin FILE.py",
         )
-        for layer in model.walk()
-        if layer.kind.startswith("keras.") and find_spec(layer.kind) is None
+        for (class_name, kind), names in unknown.items()
     ]
     if blockers:
         raise Refusal("The model has layers that cannot be read.", blockers)

@@ -54,7 +54,7 @@ def _cropping(call: Call) -> Value:
     return channels_last(call, lambda x: sliced(call.b, x, runs))
 
 
-def _resized(b: Builder, x: Value, size: Any, method: str, half_pixel_centers: bool = True) -> Value:
+def resized(b: Builder, x: Value, size: Any, method: str, half_pixel_centers: bool = True) -> Value:
     if method not in ("nearest", "bilinear"):
         raise Decline(f"resizing by '{method}' is not understood")
     op = "tf.ResizeBilinear" if method == "bilinear" else "tf.ResizeNearestNeighbor"
@@ -66,7 +66,7 @@ def _repeated(b: Builder, x: Value, axis: int, times: int) -> Value:
     sizes = sizes_of(b, x)
     longer = b.op("tf.Mul", sizes[axis], times)
     image = reshaped(b, x, [product(b, sizes[:axis]), 1, sizes[axis], product(b, sizes[axis + 1 :])])
-    wider = _resized(b, image, b.vector([1, longer]), "nearest")
+    wider = resized(b, image, b.vector([1, longer]), "nearest")
     return reshaped(b, wider, [*sizes[:axis], longer, *sizes[axis + 1 :]])
 
 
@@ -80,7 +80,7 @@ def _up_sampling(call: Call) -> Value:
     def enlarged(x: Value) -> Value:
         if len(factors) == 2:
             sizes = [b.op("tf.Mul", size_of(b, x, axis), factor) for axis, factor in enumerate(factors, 1)]
-            return _resized(b, x, b.vector(sizes), method)
+            return resized(b, x, b.vector(sizes), method)
         for axis, factor in enumerate(factors, 1):
             x = _repeated(b, x, axis, factor) if factor > 1 else x
         return x
@@ -91,7 +91,7 @@ def _up_sampling(call: Call) -> Value:
 @layer("Resizing", mask=Mask.UNCERTAIN, ignores="fill_mode fill_value")
 def _resizing(call: Call) -> Value:
     size = [call["height"], call["width"]]
-    return channels_last(call, lambda x: _resized(call.b, x, size, call.get("interpolation", "bilinear")))
+    return channels_last(call, lambda x: resized(call.b, x, size, call.get("interpolation", "bilinear")))
 
 
 @layer("CenterCrop", mask=Mask.UNCERTAIN)

@@ -20,14 +20,15 @@ from .weights import assign_weights
 
 _ONLY_WEIGHTS = (
     "holds weights alone, and no architecture. Save the whole model with model.save(), "
-    "or put the JSON from model.to_json() beside it under the same name, and give that"
+    "or give the JSON from model.to_json() as the model, and this file as --checkpoint"
 )
 
 
-def read(data: memoryview, kind: Kind, path: Path | None, limits: Limits) -> Model:
-    """Raises `NotAModel` for a file that is damaged or incomplete."""
+def read(data: memoryview, kind: Kind, path: Path | None, weights: Path | None, limits: Limits) -> Model:
+    """`weights` are those that the user names for a JSON. Raises `NotAModel` for a damaged or incomplete file."""
     try:
-        config, contents, version = (_from_hdf5 if kind is Kind.KERAS_HDF5 else _from_json)(data, path, limits)
+        is_whole = kind is Kind.KERAS_HDF5
+        config, contents, version = _from_hdf5(data, limits) if is_whole else _from_json(data, path, weights, limits)
         layers = parse_layer(config, limits)
         if not layers.is_model:
             raise NotAModel("describes one Keras layer, not a model")
@@ -44,11 +45,11 @@ def read(data: memoryview, kind: Kind, path: Path | None, limits: Limits) -> Mod
     except (*MALFORMED, AttributeError, RecursionError) as error:
         raise NotAModel(f"is a damaged Keras model ({error!r})") from error
     model.container, model.producer = "Keras model", f"Keras {version}"
-    model.file_size = sum(array.nbytes for array in contents.arrays.values()) * (kind is Kind.KERAS_JSON) + len(data)
+    model.file_size = sum(array.nbytes for array in contents.arrays.values()) * (not is_whole) + len(data)
     return model
 
 
-def _from_hdf5(data: memoryview, path: Path | None, limits: Limits) -> tuple[Any, hdf5.Contents, str]:
+def _from_hdf5(data: memoryview, limits: Limits) -> tuple[Any, hdf5.Contents, str]:
     contents = hdf5.read(data, limits.unpacked_bytes)
     attrs = contents.groups[""]
     if "model_config" not in attrs:
@@ -56,11 +57,15 @@ def _from_hdf5(data: memoryview, path: Path | None, limits: Limits) -> tuple[Any
     return json.loads(attrs["model_config"]), contents, attrs.get("keras_version", "")
 
 
-def _from_json(data: memoryview, path: Path | None, limits: Limits) -> tuple[Any, hdf5.Contents, str]:
+def _from_json(
+    data: memoryview, path: Path | None, weights: Path | None, limits: Limits
+) -> tuple[Any, hdf5.Contents, str]:
     config, stem = json.loads(decode_text(data)), path.stem if path else "model"
-    weights = keras_weights_of(path) if path else None
+    weights = weights or (keras_weights_of(path) if path else None)
     if weights is None:
-        raise NotAModel(f"is a Keras architecture without its weights. Put them beside it, as {stem}.h5")
+        raise NotAModel(
+            f"is a Keras architecture without its weights. Put them beside it as {stem}.h5, or give --checkpoint"
+        )
     contents = hdf5.read(map_file(weights), limits.unpacked_bytes)
     metadata = weights.with_name("metadata.json")
     about = json.loads(decode_text(map_file(metadata))) if stem == "config" and metadata.is_file() else config
