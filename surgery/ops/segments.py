@@ -61,5 +61,5 @@ def _describe_counted(kind: str) -> None:
 
 for _kind in ("Sum", "Mean", "SqrtN"):
     _describe_sparse(_kind)
-for _kind in ("Sum", "Prod"):
+for _kind in ("Sum", "Prod", "Max", "Min"):
     _describe_counted(_kind)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..ir import Array, Node, Type
-from .declare import primitive
+from ..ir import Array, Builder, Node, Type, Value
+from .declare import composite, primitive
 from .sizes import broadcast_shapes, first_operand_type, flat, given_shape
 
 
@@ -56,6 +56,12 @@ primitive("tf.Real", "input", _infer_part, elementwise=True)(lambda node, x: x.r
 primitive("tf.Imag", "input", _infer_part, elementwise=True)(lambda node, x: x.imag)
 primitive("tf.Angle", "input", _infer_part, elementwise=True)(lambda node, x: np.angle(x))
 primitive("tf.Conj", "input", first_operand_type, elementwise=True)(lambda node, x: np.conj(x))
+
+
+@composite("tf.ConjugateTranspose", "x perm:index")
+def _conjugate_transpose(node: Node, b: Builder) -> Value:
+    moved = b.op("tf.Transpose", *node.inputs)
+    return b.op("tf.Conj", moved) if moved.dtype.startswith("complex") else moved
 
 
 def _infer_complex(node: Node) -> Type:

@@ -98,6 +98,7 @@ MOVES = {
     "slice": lambda b, z: b.op("tf.Slice", z, [0, 1, 0], [1, 2, 2]),
     "select": lambda b, z: b.op("tf.SelectV2", np.array([True, False, True]), z, b.op("tf.ReverseV2", z, [0])),
     "diagonal": lambda b, z: b.op("tf.MatrixDiag", z),
+    "conjugate transpose": lambda b, z: b.op("tf.ConjugateTranspose", z, [1, 0, 2]),
     "running sum": lambda b, z: b.op("tf.Cumsum", z, 1),
 }
 

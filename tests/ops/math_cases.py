@@ -83,14 +83,17 @@ def reductions():
     for name in ("Sum", "Prod", "Max", "Min"):
         yield case(f"UnsortedSegment{name}", x, [[0, 3, -1], [3, 1, 0]], 5)
         yield case(f"Segment{name}", floats(4, 2), [0, 0, 2, 3])
+        yield case(f"Segment{name}V2", floats(3, 2), [0, 0, 2], 4, reference=compiled)
     for name in ("Sum", "Mean", "SqrtN"):
         yield case(f"SparseSegment{name}", floats(4, 2), [3, 0, 3, 1, 1], [0, 0, 0, 2, 2])
         yield case(f"SparseSegment{name}WithNumSegments", floats(4, 2), [3, 0, 1], [1, 1, 2], 5)
-    yield from (case(f"Segment{name}V2", floats(3, 2), [0, 0, 2], 4, reference=compiled) for name in ("Sum", "Prod"))
+    yield case("ScatterNdNonAliasingAdd", floats(4, 2), [[1], [3], [1]], floats(3, 2))
     yield from (case("SegmentMean", data, [1, 1, 1, 3]) for data in (floats(4, 2), ints(4)))
 
 
 def signals():
+    for data in (floats(2, 3), (floats(2, 3) + 1j * floats(2, 3)).astype("complex64")):
+        yield case("ConjugateTranspose", data, [1, 0])
     for length in (8, 5, 16):
         yield case("RFFT", floats(2, 16), [length])
     yield case("RFFT2D", floats(2, 4, 8), [4, 8])

@@ -39,6 +39,16 @@ def cases():
         ends, attrs = ([-1.0, -2, -0.3, 0], [1.0, 0.5, 2, 3]), {"mode": mode, "narrow_range": True}
         yield "QuantizeV2", [IMAGE, *ends], {"T": "qint8", "axis": 3, **attrs}
         yield "Dequantize", [stored(4, 7, dtype="qint8"), *ends], {"axis": 0, **attrs}
+    for version, is_given, is_signed in product(("V2", "V4"), (False, True), (False, True)):
+        op, attrs = f"QuantizeAndDequantize{version}", {"range_given": is_given, "signed_input": is_signed}
+        yield op, [IMAGE, -1.3, 0.9], attrs
+        yield op, [IMAGE, 0.0, 1.1], {"num_bits": 4, "round_mode": "HALF_UP", **attrs}
+    for is_given in (False, True):
+        attrs = {"axis": 3, "narrow_range": True, "range_given": is_given}
+        yield "QuantizeAndDequantizeV3", [IMAGE, [-1.0, -2, -0.3, 0], [1.0, 0.5, 2, 3], 8], attrs
+    yield from (("QuantizeAndDequantizeV3", [IMAGE, -1.3, 2.1, bits], {}) for bits in (6, 8))
+    for attrs in ({}, {"output_range_given": True, "given_y_min": -1.3, "given_y_max": 2.1}):
+        yield "QuantizedInstanceNorm", [stored(2, 3, 5, 4), -3.0, 9.0], attrs
     sums, x, ranges = stored(6, 6, dtype="qint32"), stored(1, 6, 6, 4), (-1.3, 2.1, -0.4, 0.3)
     yield "RequantizationRange", [sums, -8.0, 8.0], {}
     yield "Requantize", [sums, -8.0, 8.0, -3.3, 7.0], {"out_type": "quint8"}
@@ -132,6 +142,17 @@ def trained_graph(x, per_channel):
     return tf.quantization.fake_quant_with_min_max_vars(x @ weights(72, 10) + noise(10), -7.0, 7.2)
 
 
+def rounded_graph(x, is_narrow):
+    """As training for TensorRT leaves it."""
+
+    def rounded(x, reach, **options):
+        return raw("QuantizeAndDequantizeV3", x, -reach, reach, 8, narrow_range=is_narrow, **options)
+
+    kernel = noise(3, 3, 4, 8) / 5
+    x = tf.nn.conv2d(rounded(x, 3.0), rounded(kernel, np.abs(kernel).max((0, 1, 2)), axis=3), 2, "SAME")
+    return rounded(tf.nn.relu(x + noise(8)), 7.0)
+
+
 def saved(folder, build):
     with tf.Graph().as_default() as graph, tf.compat.v1.Session() as session:
         x = tf.compat.v1.placeholder(tf.float32, IMAGE.shape, "x")
@@ -141,7 +162,9 @@ def saved(folder, build):
 
 
 @pytest.mark.parametrize(("target", "runtime"), [("tflite", "litert"), ("tflite-micro", "tflite-micro")])
-@pytest.mark.parametrize(("build", "flag"), [(eight_bit_graph, True), (trained_graph, False), (trained_graph, True)])
+@pytest.mark.parametrize(
+    ("build", "flag"), [(eight_bit_graph, True), *product((trained_graph, rounded_graph), (False, True))]
+)
 def test_fixed_ranges_give_an_integer_model(tmp_path, build, flag, target, runtime):
     path, wanted = saved(tmp_path, lambda x: build(x, flag))
     result = surgery.fix(path, target=target)

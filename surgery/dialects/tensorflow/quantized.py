@@ -11,6 +11,7 @@ from ...errors import Decline
 from ...ir import Builder, Node, Value
 from ...ops.declare import composite
 from ...ops.quantization import dequantize, integer_range, quantize
+from ...ops.sizes import first_operand_type
 
 _CONVERSION = {"mode": "MIN_COMBINED", "narrow_range": False, "axis": -1}
 _TINY, _HUGE = 1e-20, 3e38
@@ -126,6 +127,36 @@ def _quantize(node: Node, b: Builder) -> list[Value]:
     return [y, *(b.reshape(end, [] if node["axis"] == -1 else [-1]) for end in (own.low, own.high))]
 
 
+_ROUND_TRIP = {
+    "signed_input": True, "num_bits": 8, "range_given": False, "round_mode": "HALF_TO_EVEN", "narrow_range": False,
+    "axis": -1,
+}  # fmt: skip
+_V3 = {**_ROUND_TRIP, "range_given": True}
+
+
+@composite("tf.QuantizeAndDequantizeV2", "input input_min input_max", _ROUND_TRIP, infer=first_operand_type)
+@composite("tf.QuantizeAndDequantizeV3", "input input_min input_max bits:index", _V3, infer=first_operand_type)
+@composite("tf.QuantizeAndDequantizeV4", "input input_min input_max", _ROUND_TRIP, infer=first_operand_type)
+def _round_trip(node: Node, b: Builder) -> Value:
+    """Zero stays zero, and the end of the range that needs the longer steps decides them. Only a given range clips."""
+    x, low, high, *given_bits = node.inputs
+    bits, is_signed = node["bits" if given_bits else "num_bits"], node["signed_input"]
+    first, last = (node["narrow_range"] - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if is_signed else (0, 2**bits - 1)
+    if not node["range_given"]:
+        others = [axis for axis in range(x.static_rank()) if axis != node["axis"]]
+        low, high = b.op("tf.Min", x, others), b.op("tf.Max", x, others)
+    step = b.op("tf.Maximum", b.op("tf.RealDiv", high, last), _TINY)
+    step = _along_axis(node, b, b.op("tf.Maximum", step, b.op("tf.RealDiv", low, first)) if first else step)
+    is_even = node["round_mode"] == "HALF_TO_EVEN"
+    if node["range_given"]:
+        if is_even and bits == 8 and x.dtype == "float32":  # in the form that becomes integer kernels
+            dtype, ends = "int8" if is_signed else "uint8", (first, last)
+            return dequantize(b, b.op("nn.Quantize", x, step, 0, dtype=dtype, ends=ends, halves="even"), step, 0)
+        x = b.op("tf.Minimum", b.op("tf.Maximum", x, b.op("tf.Mul", step, first)), b.op("tf.Mul", step, last))
+    steps = b.op("tf.RealDiv", x, step)
+    return b.op("tf.Mul", b.op("tf.Round", steps) if is_even else b.op("tf.Floor", b.op("tf.Add", steps, 0.5)), step)
+
+
 def _operand(node: Node, b: Builder, position: int, range_at: int) -> tuple[Value, _Range]:
     x = node.inputs[position]
     zero = _Zero.IN_FLOAT64 if node.op.endswith(("Conv2D", "Mul", "Relu", "Relu6")) else _Zero.BY_DIVIDING
@@ -214,6 +245,23 @@ _describe_in_same_range("MaxPool", attributes="ksize strides padding")
 _describe_in_same_range("AvgPool", attributes="ksize strides padding")
 _describe_in_same_range("Reshape", ["shape"])
 _describe_in_same_range("ResizeBilinear", ["size"], "align_corners half_pixel_centers")
+
+
+@composite(
+    "tf.QuantizedInstanceNorm", "x x_min x_max",
+    {"output_range_given": False, "variance_epsilon": 1e-5, "min_separation": 1e-3},
+)  # fmt: skip
+def _instance_norm(node: Node, b: Builder) -> list[Value]:
+    x, own = _operand(node, b, 0, 1)
+    centred = b.op("tf.Sub", x, b.op("tf.Mean", x, [1, 2], keep_dims=True))
+    variance = b.op("tf.Mean", b.op("tf.Square", centred), [1, 2], keep_dims=True)
+    y = b.op("tf.Mul", centred, b.op("tf.Rsqrt", b.op("tf.Add", variance, node["variance_epsilon"])))
+    if node["output_range_given"]:
+        low, high = (b.const(node[f"given_y_{end}"], "float32") for end in ("min", "max"))
+    else:
+        low, high = (b.op(op, y, [0, 1, 2, 3]) for op in ("tf.Min", "tf.Max"))
+    high = b.op("tf.Maximum", high, b.op("tf.Add", low, node["min_separation"]))
+    return _Range(b, low, high, own.dtype, _Zero.BY_MULTIPLYING).stored(y)
 
 
 @composite("tf.QuantizedConcat", "concat_dim:index *operands")

@@ -31,13 +31,13 @@ _SPELLINGS = {
         for name, hub in {
             "AccumulateNV2": "AddN", "BatchMatrixBandPart": "MatrixBandPart", "BatchMatrixDiag": "MatrixDiag",
             "BiasAddV1": "BiasAdd", "ParallelDynamicStitch": "DynamicStitch", "ResourceGather": "GatherV2",
-            "ShapeN": "Shape", "TruncateMod": "Mod",
+            "ScatterNdNonAliasingAdd": "TensorScatterAdd", "ShapeN": "Shape", "TruncateMod": "Mod",
         }.items()
     },
 }  # fmt: skip
 # Those whose operands and attributes are the hub op's too.
 _RENAMED = ("AddV2", "Inv", "Rint", "TruncateMod", "BiasAddV1", "BatchMatMul", "BatchMatrixBandPart", "BatchMatrixDiag",
-            "ParallelDynamicStitch", "AccumulateNV2")  # fmt: skip
+            "ParallelDynamicStitch", "AccumulateNV2", "ScatterNdNonAliasingAdd")  # fmt: skip
 _DIAGONAL_OPERANDS = "diagonal k:index num_rows:index num_cols:index padding_value"
 
 
