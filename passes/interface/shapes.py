@@ -64,7 +64,8 @@ def settle_shapes(model: Model, graph: Graph, context: Context) -> None:
         _fix_batch(graph, context)
     if not target.static_shapes:
         return
-    unknown = [value for value in graph.inputs if not value.type.is_static]
+    # For a string, such as a file's bytes, a size would only lead on to the real refusal.
+    unknown = [value for value in graph.inputs if not value.type.is_static and value.dtype != "string"]
     if unknown and model.dialect == "tf":
         inline_functions.function(model, context)
         flags = {flag.tensor: flag.inference for flag in training_flags(model, graph) if flag.tensor.const is None}

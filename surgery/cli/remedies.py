@@ -18,7 +18,8 @@ from ..jobs.remedies import Remedy, find_remedy
 from ..rewrite import Bindings
 
 _REPLACED = ("--inputs", "--outputs", "--shape")
-_NO_REMEDY = "surgery looked for flags or a cut that would get around this, and none that it tried works."
+_TRIED = {"--inputs", "--outputs", "--port-type"}
+_NO_REMEDY = "surgery looked for flags or a cut that would get around this, and found none that works."
 
 
 def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any]) -> Refusal:
@@ -26,14 +27,13 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
 
     from ..jobs.verify import bind_as_it_is  # it brings in all of verification, which most jobs do without
 
-    own_types, trials = flags["port_types"] or {}, list[Remedy]()
+    own_types = flags["port_types"] or {}
 
     def bound(bindings: Bindings) -> Graph:
         model = api.load(args.model, checkpoint=args.checkpoint, limits=flags["limits"])
         return bind_as_it_is(model, bindings, flags["limits"]).model.graph
 
     def attempt(remedy: Remedy) -> object:
-        trials.append(remedy)
         cut, passes = remedy.bindings, ",".join([*(args.passes or ()), *remedy.passes]) or None
         changes: dict[str, Any] = {
             "inputs": ",".join(cut.inputs),
@@ -47,12 +47,15 @@ def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any
             return api.fix(args.model, args.output and Path(folder, Path(args.output).name), **flags | changes)
 
     given = plan.make_bindings(*(flags[name] for name in ("inputs", "outputs", "shapes", "values", "signature")))
+    if not refusal.blockers:
+        return refusal
     try:
-        remedy = find_remedy(given, refusal, bound, attempt) if refusal.blockers else None
-    except SurgeryError:
-        remedy = None
-    if remedy is None:  # each blocker's own advice is a cut or a type, and would only lead to another refusal
-        return Refusal(refusal.headline, refusal.blockers, _NO_REMEDY) if trials else refusal
+        remedy = find_remedy(given, refusal, bound, attempt)
+    except SurgeryError:  # the model cannot even be read
+        return refusal
+    if remedy is None:  # advice of the kinds that were just tried would only lead to another refusal
+        offered = {blocker.advice.split()[0] for blocker in refusal.blockers if blocker.advice}
+        return Refusal(refusal.headline, refusal.blockers, _NO_REMEDY) if offered and offered <= _TRIED else refusal
     remedy = replace(remedy, port_types={k: v for k, v in remedy.port_types.items() if k not in own_types})
     lines = [" ".join(["This works.", *dict.fromkeys(remedy.caveats)]), "  " + _command(args.typed, given, remedy)]
     return Refusal(*_blaming_open_sizes(refusal, remedy), "\n".join(lines))

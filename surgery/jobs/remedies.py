@@ -16,6 +16,7 @@ from .blockers import display_op
 _MOST_TRIALS = 12
 _SECONDS = 30
 _GUESSED_SIZE = 64
+_USUAL_RATE = "16000"
 _MOST_PORTS = 8
 _OPS_NAMED = 5
 _COMMONER = {"int64": "int32", "float64": "float32", "float16": "float32"}
@@ -98,8 +99,9 @@ def _candidates(base: Remedy, blockers: Sequence[Blocker], graph: Graph) -> Iter
         bindings = replace(base.bindings, values={**base.bindings.values, **values})
         yield base.with_caveat("Put your own values in --set; they are built into the model.", bindings=bindings)
     head = {node for node in refused if _is_early(node)}
-    for early in dict.fromkeys(map(frozenset, (head, (), refused))):
-        if cut := _cut(base.bindings, graph, early, refused - early):
+    first = head - _reached([user for node in head for user in _users(node)], _users)  # the rest may only follow
+    for early, late in (first, refused - head), (head, refused - head), (set(), refused), (refused, set()):
+        if cut := _cut(base.bindings, graph, early, late):
             yield base.with_caveat(cut[1], bindings=cut[0])
 
 
@@ -111,7 +113,12 @@ def _guessed_values(graph: Graph, refused: set[Node]) -> dict[str, str]:
     """For each setting that a refused node depends on: a flag, a count or a rate, as opposed to the model's data."""
     settings = [x for x in graph.inputs if x.type.size == 1 and (x.dtype == "bool" or x.dtype in INTEGERS)]
     needed = _reached(refused, _producers) if len(settings) < len(graph.inputs) else set()
-    return {x.label: "false" if x.dtype == "bool" else "1" for x in settings if x.node in needed and not x.is_quantized}
+    return {x.label: _guessed_value(x) for x in settings if x.node in needed and not x.is_quantized}
+
+
+def _guessed_value(x: Value) -> str:
+    is_rate = any(user.operand("sample_rate") is x for user, _ in x.uses)
+    return "false" if x.dtype == "bool" else _USUAL_RATE if is_rate else "1"
 
 
 def _with_nested(node: Node) -> list[Node]:
@@ -145,7 +152,7 @@ def _is_early(node: Node) -> bool:
     return weight(_reached([node], _users)) > weight(_reached([node], _producers))
 
 
-def _cut(bindings: Bindings, graph: Graph, early: frozenset[Node], late: set[Node]) -> tuple[Bindings, str] | None:
+def _cut(bindings: Bindings, graph: Graph, early: set[Node], late: set[Node]) -> tuple[Bindings, str] | None:
     """The flags that leave out the `early` nodes with all before them, and the `late` ones with all after them.
 
     With them comes the sentence that says what is left to the user.
@@ -174,10 +181,10 @@ def _cut(bindings: Bindings, graph: Graph, early: frozenset[Node], late: set[Nod
             pending += [operand for operand in dict.fromkeys(value.node.inputs) if operand not in pending]
     outputs = {name: value for name, value in outputs.items() if value.node not in ahead}
     is_empty = all(x.node in ahead or x.node.hub_op in (INPUT, CONST, NONE, "tf.Identity") for x in pending)
-    if is_empty or max(len(outputs), len(inputs)) > _MOST_PORTS:
+    if is_empty or not (early or late) or max(len(outputs), len(inputs)) > _MOST_PORTS:
         return None
     shapes = {name: shape for name, shape in bindings.shapes.items() if name in inputs or not early}
-    shapes |= {name: x.shape for name, x in inputs.items() if x.node.op != INPUT and x.shape is not None}
+    shapes |= {name: x.shape for name, x in inputs.items() if x.node.op != INPUT and x.shape}
     named_inputs = tuple(inputs) if early else bindings.inputs
     cut = replace(bindings, inputs=named_inputs, outputs=tuple(outputs) if late else bindings.outputs, shapes=shapes)
     after = varying - ahead - {value.node for value in pending}

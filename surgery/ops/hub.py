@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     audio,
     cells,
     convolution,
+    decoding,
     detection,
     einsum,
     elementwise,

@@ -34,7 +34,8 @@ def stage(rule: Rule, node: Node, context: Context) -> Replacement | None:
         raise
     except MALFORMED as error:
         operands = ", ".join(str(value.type) for value in node.inputs)
-        raise Decline(f"{rule.name} cannot make sense of its operands ({operands}): {error!r}") from error
+        cause = str(error) if type(error) is ValueError else repr(error)  # the others say little without their names
+        raise Decline(f"{rule.name} cannot make sense of its operands ({operands}): {cause}") from error
     except (AssertionError, AttributeError, RuntimeError) as error:
         raise PassError(f"the pass {rule.name} failed on {node.op} '{node.name}': {error!r}") from error
     if returned is None:

@@ -28,6 +28,7 @@ _QUIET = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
     "TF_ENABLE_ONEDNN_OPTS": "0",
 }
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _CHATTER = re.compile(r"INFO|WARNING|[IW]\d{4} |Number of resource variables|Your ArmNN library")
 
 
@@ -200,7 +201,7 @@ class Worker:
     def _failure(self, message: str) -> RuntimeFailure:
         """TFLite Micro's exceptions say nothing; the cause is what it printed."""
         self._log.seek(0)
-        printed = (line.strip() for line in self._log.read().decode(errors="replace").splitlines())
+        printed = (line.strip() for line in _COLOURS.sub("", self._log.read().decode(errors="replace")).splitlines())
         causes = dict.fromkeys(line for line in printed if line and not _CHATTER.match(line) and line not in message)
         return RuntimeFailure("; ".join([" ".join(message.split())[:600], *list(causes)[-3:]]))
 

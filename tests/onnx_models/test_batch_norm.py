@@ -1,8 +1,10 @@
 """fold-bn on ONNX graphs, which stay ONNX."""
 
 import pytest
-from onnx_models.making import fixed, noise, op_types, parsed
+from onnx_models.making import fed, fixed, noise, one_node, op_types, parsed
 from support import assert_close, run_in
+
+import surgery
 
 NORMAL = "y = BatchNormalization<epsilon = 0.01>(h, scale, offset, mean, variance)"
 STATISTICS = {
@@ -41,3 +43,9 @@ def test_layer_behind_an_untyped_custom_op_is_left_alone():
     text = f"g (float[1, 4, 2] x) => (float[] y) {{ u = local.Mine(x) \n h = Conv(u, w) \n {NORMAL} }}"
     repaired = fixed(parsed(text, w=noise(4, 4, 1), **STATISTICS), passes="fold-bn")
     assert op_types(repaired) == {"Mine": 1, "Conv": 1, "BatchNormalization": 1}
+
+
+def test_statistics_for_another_number_of_channels_are_not_broadcast():
+    model, _ = one_node("BatchNormalization", fed(4, 1), *[noise(4) ** 2] * 4)
+    with pytest.raises(surgery.Refusal, match=r"sizes \[1, 4\] must be equal"):
+        surgery.fix(model, target="tflite", verify="off")

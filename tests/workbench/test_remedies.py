@@ -92,6 +92,20 @@ def test_quantized_ports_become_float_for_a_runtime_without_integers(capsys):
     assert "--port-type x=float32" in message and paste(message) == 0
 
 
+@pytest.mark.parametrize("target", ["tflite", "tflite-micro"])
+def test_a_keyword_spotter_is_cut_at_its_waveform_and_keeps_its_front_end(target, capsys):
+    def body(b, contents):
+        audio, rate = b.emit("tf.DecodeWav", contents, desired_channels=1, desired_samples=256)
+        spectrogram = b.op("tf.AudioSpectrogram", audio, window_size=64, stride=64, magnitude_squared=True)
+        features = b.op("tf.Mfcc", spectrogram, rate, filterbank_channel_count=8, dct_coefficient_count=4)
+        return b.op("tf.MatMul", b.reshape(features, [1, 16]), weights(16, 3))
+
+    surgery.save(build_model({"wav": Type("string")}, body), "m.pb")
+    message = refused(capsys, "m.pb", "--target", target)
+    assert "before --inputs (DecodeWav)." in message and ":1=16000 " in message and message.endswith("=256,1\n")
+    assert paste(message) == 0
+
+
 def test_a_name_stays_one_word_in_any_advice():
     name = "a;b $(c) 'd'"
     model = build_model({name: f32(1, None, 3)}, lambda b, x: b.op("tf.Tanh", x))
@@ -130,6 +144,10 @@ def test_every_blocker_is_still_listed():
     assert {"GatherV2": True, "NonMaxSuppressionV3": False}.items() <= {
         b.op: b.follows for b in raised.value.blockers
     }.items()
+
+
+def test_advice_that_could_not_be_tried_stays(capsys):
+    assert "Try: " in refused(capsys, model_path("esp32-lstm"), "--target", "tflite-micro", "--flash", "2k")
 
 
 def test_no_command_is_offered_when_none_works(capsys):

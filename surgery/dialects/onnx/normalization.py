@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...errors import Decline
 from ...ir import Builder, Node, Value
 from ...ops.neural import standardized
-from ...ops.sizes import normalize_axis
+from ...ops.sizes import normalize_axis, same_size, shape_of_rank
 from .building import moved, per_channel, product, reshaped, sizes_of
 from .declare import define
 from .names import OPSET
@@ -17,6 +17,8 @@ def batch_norm_terms(node: Node, b: Builder) -> tuple[Value, Value]:
     x = node.inputs[0]
     if node["training_mode"] or len(node.outputs) > 1:
         raise Decline("it is in training mode, and uses each batch's statistics; export the model for inference")
+    if x.shape and node.inputs[1].rank == 1:
+        same_size((*x.shape, 1)[1], *shape_of_rank(node.inputs[1], 1))  # or they would broadcast
     dtype = "float64" if x.dtype == "float64" else "float32"
     scale, offset, mean, variance = (b.cast(value, dtype) for value in node.inputs[1:])
     factor = b.op("tf.RealDiv", scale, b.op("tf.Sqrt", b.op("tf.Add", variance, node["epsilon"])))
