@@ -8,7 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from surgery.ext import INTEGERS, Array, Decline, Effect, Node, Phase, RuleBuilder, Term, Type, Value, product, rule
+from surgery.ext import (
+    INTEGERS,
+    Array,
+    Decline,
+    Effect,
+    Node,
+    Phase,
+    RuleBuilder,
+    Term,
+    Type,
+    Value,
+    evaluate,
+    product,
+    rule,
+)
 
 from ..order import Tier
 from .element_types import EXACT_IN_FLOAT
@@ -32,6 +46,22 @@ def look_up_before_widening(node: Node, b: RuleBuilder) -> Value | None:
         return None
     kept = keys.constant()[fits].astype(np.int32), rows.constant()[np.append(fits, True)]
     return b.op(_OP, b.cast(narrow, "int32"), *kept)
+
+
+@rule(_NAME, "tf.Cast", "tf.GatherV2", phase=Phase.SIMPLIFY)
+def look_up_the_result(node: Node, b: RuleBuilder) -> Value | None:
+    """Lookup -> int64 -> Gather of an embedding   =>   Lookup of the embedding's rows"""
+    found, *others = node.inputs[1::-1] if node.op == "tf.GatherV2" else node.inputs
+    if found.node.op != _OP or found.sole_user is not node or found.node.inputs[2].rank != 1:
+        return None
+    wanted, keys, rows = found.node.inputs
+    for table in others:  # the new rows take its place, and must not outweigh it
+        if table.const is None or table.sole_user is not node or node.get("axis") != 0 or node["batch_dims"]:
+            return None
+        if len(rows.constant()) > len(table.const) + 1:
+            return None
+    results = evaluate(node, [rows.const if value is found else value.const for value in node.inputs])
+    return b.op(_OP, wanted, keys, b.const(results[0], node.output.dtype)) if results else None
 
 
 @rule(_NAME, _OP)

@@ -15,10 +15,12 @@ from surgery.ext import (
     Context,
     Effect,
     Model,
+    ModelError,
     Node,
     Phase,
     Refusal,
     RuleBuilder,
+    Type,
     Value,
     graph_pass,
     replace,
@@ -79,10 +81,11 @@ def freeze_tables(model: Model, context: Context) -> None:
         members = [*table.nodes, *table.reads, *table.fillers]
         if model.dialect == "tfl" and table.reads and not any(map(context.target.objection, members)):
             continue
-        contents = table.contents()
-        if (contents is not None or not table.reads) and not (table.others or unclear):
-            _freeze(table, contents, context)
-        elif model.dialect == "tf" and not _fills_itself(table, model):
+        try:
+            is_frozen = not (table.others or unclear) and _freeze(table, context)
+        except ValueError as error:
+            raise ModelError(f"the lookup table '{table.nodes[0].name}' is damaged: {error}") from error
+        if not is_frozen and model.dialect == "tf" and not _fills_itself(table, model):
             blockers.append(_blocker(table, unclear))
     if blockers:
         raise Refusal(f"{model.name} cannot be repaired: a lookup table would lose its contents.", blockers)
@@ -103,17 +106,23 @@ def _tables_of(model: Model) -> tuple[list[_Table], list[Node]]:
         for slot, value in enumerate(() if user.op in _HANDING_ON else user.inputs):
             source = origin_of(value, owners).node
             is_handle = value.dtype == "resource" or (slot == 0 and user.op.startswith(_ACCESSES))
-            if source.op in tables.TABLES:
+            if source.op in tables.TABLES and slot:
+                found[tables.identity_of(source)].others.append(user)
+            elif source.op in tables.TABLES:
                 found[tables.identity_of(source)].add_user(user, owners)
             elif is_handle and (source.graphs or (source.op == INPUT and source.graph in owners)):
                 unclear.append(user)
     return list(found.values()), unclear
 
 
-def _freeze(table: _Table, contents: tuple[Array, Array] | None, context: Context) -> None:
+def _freeze(table: _Table, context: Context) -> bool:
+    """Returns whether its contents are known, as far as they are needed."""
+    contents = table.contents()
     for read in table.reads:
-        assert contents is not None
+        if contents is None:
+            return False
         b, (keys, values) = RuleBuilder(context), contents
+        _check_operands(read, keys, values)
         if read.op in tables.SIZES:
             replace(read, b, b.const([len(keys)] if read.op.startswith("tfl.") else len(keys), "int64"))
         else:
@@ -126,6 +135,18 @@ def _freeze(table: _Table, contents: tuple[Array, Array] | None, context: Contex
         if node.graph is not None:  # a loop may still carry it, until that is tidied
             node.effect = Effect.READS
             context.record(node.graph.remove_if_unused([node]))
+    return True
+
+
+def _check_operands(read: Node, keys: Array, values: Array) -> None:
+    wanted = [Type.of(array).dtype for array in (keys, values) if read.op in tables.FINDS]
+    given = [value.dtype for value in read.inputs[1:]]
+    if (
+        len(read.outputs) != 1
+        or len(given) != len(wanted)
+        or any(a not in (b, "unknown") for a, b in zip(given, wanted))
+    ):
+        raise ValueError(f"it holds {Type.of(values)} by {Type.of(keys)}, which does not fit '{read.name}'")
 
 
 def _found(b: RuleBuilder, find: Node, keys: Array, values: Array, takes_many_defaults: bool) -> Value:

@@ -53,6 +53,7 @@ TABLES = {
     "far keys": (lambda folder: static(np.array([1 << 40, 3, -7, 899, 6]), tf.range(5.0), 0.5), IDS),
     "many far keys": (lambda folder: static(np.arange(-5, 40) * 900, tf.range(45.0), 0.5), IDS),
     "many words": (lambda folder: static(MANY_WORDS, tf.cast(tf.range(62) * 2, tf.int64), -1), WORDS),
+    "one word": (lambda folder: static(["a", "b"], np.array([3, 4]), 0), np.array(b"b", object)),
     "to words": (lambda folder: static(np.array([5, 3]), ["five", "three"], "?"), IDS),
     "mutable": (mutable, IDS),
     "dense": (dense, IDS.ravel()),
@@ -221,6 +222,18 @@ def test_integer_keys_on_small_targets(stored, target):
     assert_close(run_in("tflite-micro" if "micro" in target else "litert", result.to_bytes(), [keys]), [wanted])
 
 
+@pytest.mark.parametrize(("target", "dtype"), [("tflite-micro", "int64"), ("nnapi-1.0", "int32")])
+def test_a_lookup_and_its_embedding_need_no_integers_between(target, dtype):
+    keys, rows = np.array([42, 7, 12], dtype), weights(4, 2)
+    with building() as graph:
+        ids = tf.cast(placeholder("x", 3, dtype=dtype), tf.int64)
+        tf.identity(tf.gather(rows, static(np.array([12, 1138, 42]), np.array([1, 2, 3]), 0).lookup(ids)), "y")
+    result = surgery.fix(graph.as_graph_def(), target=target, verify="require")
+    assert_close(
+        run_in("tflite-micro" if "micro" in target else "litert", result.to_bytes(), [keys]), [rows[[3, 0, 1]]]
+    )
+
+
 def test_large_values_stay_exact_on_micro():
     values, keys = np.array([2**31 - 1, -(2**30) - 1, 7], np.int32), np.array([2, 0, 9, 1], np.int32)
     with building() as graph:
@@ -272,3 +285,12 @@ def test_a_missing_file_is_named(name, missing, advice, tmp_path):
     assert (tmp_path / missing).exists()
     with pytest.raises(surgery.Refusal, match=advice):
         surgery.fix(tmp_path / "elsewhere" / "graph.pb")
+
+
+def test_a_lookup_that_does_not_fit_its_table_is_named():
+    with building() as graph:
+        tf.identity(static([1, 2], [3.0, 4.0], 0.0).lookup(placeholder("x", 4, dtype=tf.int32)), "y")
+    damaged = graph.as_graph_def()
+    next(node for node in damaged.node if node.op == "LookupTableFindV2").input[2] = "x"
+    with pytest.raises(surgery.ModelError, match=r"lookup table .* is damaged"):
+        surgery.fix(damaged)

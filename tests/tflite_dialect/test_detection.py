@@ -98,3 +98,9 @@ def test_a_conversion_is_verified_although_scores_tie(target):
     verdict = surgery.fix(model, target=target, data=data, verify="require").verdict
     assert verdict.status == "verified"
     assert ("detections with equal scores come in another order" in verdict.warnings) == (target == "tflite")
+
+
+def test_micro_is_refused_several_classes_a_detection_which_it_lays_out_otherwise():
+    assert surgery.fix(detector(), target="tflite-micro").verdict.status == "verified"
+    with pytest.raises(surgery.Refusal, match="several classes"):
+        surgery.fix(detector(max_classes_per_detection=2), target="tflite-micro", verify="off")

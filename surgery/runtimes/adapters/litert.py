@@ -53,7 +53,8 @@ class Adapter:
             interpreter.allocate_tensors()
             self._allocated = True
         for port, array in ports:
-            interpreter.set_tensor(port["index"], array)
+            is_one_string = array.dtype == object and not array.ndim  # of which it would copy the address
+            interpreter.set_tensor(port["index"], array.astype("S") if is_one_string else array)
         interpreter.invoke()
         return [self._result(port) for port in interpreter.get_output_details()]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from ...formats.tflite.versions import is_grouped
@@ -18,6 +20,16 @@ def _bias(node: Node) -> Value | None:
 @check("cannot hold strings")
 def no_strings(node: Node) -> bool:
     return any(value.dtype == "string" for value in (*node.inputs, *node.outputs))
+
+
+@check("puts its results in other rows than LiteRT if a detection has several classes")
+def one_class_a_detection(node: Node) -> bool:
+    from ...dialects.tflite.custom import options_of
+
+    with suppress(ValueError):  # damaged options are named elsewhere
+        options = options_of(node)
+        return options.get("max_classes_per_detection", 1) != 1 and not options.get("use_regular_nms")
+    return False
 
 
 @check("takes no 4-bit weights")
