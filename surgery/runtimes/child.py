@@ -87,13 +87,13 @@ def _alarm(seconds: int) -> None:
 
 def _run(adapter: Any, pulse: _Pulse, model: Source, request: Any) -> Any:
     """Each series starts from fresh state. One that fails gives its message, so that the others still count."""
-    series, has_state = request
-    loaded = adapter(model)
+    series, has_state, settings = request
+    loaded = adapter(model, **settings)
     results: list[Any] = []
     for calls in series:
         try:
             if results and (has_state or isinstance(results[-1], str)):
-                loaded = adapter(model)
+                loaded = adapter(model, **settings)
             runs: list[Any] = []
             for call in calls:
                 inputs = [runs[-1][x] if isinstance(x, int) else x for x in call.pop("inputs")]

@@ -94,10 +94,12 @@ class Worker:
             raise results
         return results
 
-    def submit(self, model: Path | bytes, series: Sequence[Sequence[Call]], has_state: bool = True) -> None:
-        """Start several series of consecutive runs, each from fresh state."""
+    def submit(
+        self, model: Path | bytes, series: Sequence[Sequence[Call]], has_state: bool = True, **settings: bool
+    ) -> None:
+        """Start several series of consecutive runs, each from fresh state. The adapter gets `settings` as keywords."""
         self._runs = sum(map(len, series))
-        self._send("run", model, ([[_portable(call) for call in calls] for calls in series], has_state))
+        self._send("run", model, ([[_portable(call) for call in calls] for calls in series], has_state, settings))
 
     def collect(self) -> list[list[list[Array]] | RuntimeFailure]:
         """For each submitted series, its outputs or why it failed. Raises if the model cannot be loaded."""

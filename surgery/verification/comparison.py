@@ -29,6 +29,7 @@ from .subject import Subject, reached_by_data
 from .trials import GivenTrials, MadeUpTrials, Trials
 from .unrounded import score_unrounded
 from .verdict import Status, Verdict
+from .xnnpack import with_xnnpack
 
 _CANNOT_RUN = (EvaluationError, RuntimeFailure, LimitError, ModelError)
 _WORST_FIRST: tuple[Status, ...] = ("mismatch", "not verified", "verified")
@@ -146,7 +147,8 @@ class _Comparison:
         refuse_both, objections = set(objections) if is_excused else set(), {}
         while result is not None:
             try:
-                verdict = with_float16(self._judge(original, result, source, trials), result, trials, workers)
+                verdict = with_float16(self._judge(original, result, source, trials), result, trials)
+                verdict = with_xnnpack(verdict, result, trials)
                 return replace(verdict, warnings=[*verdict.warnings, *source.warnings])
             except _CANNOT_RUN as error:
                 if self._is_refusal(error) and result.title not in refuse_both:

@@ -9,26 +9,15 @@ import numpy as np
 
 from ..errors import SurgeryError
 from ..ir import CONST, FLOATS, Array, Value
-from ..runtimes import RUNTIMES, RuntimeFailure, RuntimeUnavailable, Workers
-from ..runtimes.choice import Choice
+from ..runtimes import RUNTIMES, RuntimeFailure, RuntimeUnavailable
 from ..runtimes.registry import Quirk
 from .measure import gaps_between, magnitude
-from .runners import Evaluated, Outcome, Real, Runner, Side, Trial
+from .runners import Evaluated, Real, Runner, Side, Trial
 from .verdict import Float16Report, Verdict
 
 _HARMLESS = 0.03  # ordinary models stay below half of this
 _LARGEST = float(np.finfo(np.float16).max)
 _FORCE_FLOAT32 = "GpuOptions(enforce_f32=True) makes the GPU compute in float32"
-
-
-class _OnTheDevice(Real):
-    def _run(self, trials: Sequence[Trial]) -> Sequence[Outcome]:
-        series = [[self._call(*feed)._asdict() for feed in self._feeds(trial)] for trial in trials]
-        results = self._worker.ask("run_in_float16", self._model, series)
-        return [
-            [[arrays[place] for place in self.side.entries[run.entry].picks] for run, arrays in zip(trial.runs, runs)]
-            for trial, runs in zip(trials, results)
-        ]
 
 
 class _Simulated(Evaluated):
@@ -51,7 +40,7 @@ class _Simulated(Evaluated):
         return rounded
 
 
-def with_float16(verdict: Verdict, result: Runner, trials: Sequence[Trial], workers: Workers) -> Verdict:
+def with_float16(verdict: Verdict, result: Runner, trials: Sequence[Trial]) -> Verdict:
     """Adds what float16 does to `result`, which ran `trials` in float32. A large error is a warning, not a mismatch."""
     subject = result.side.subject
     if (
@@ -61,10 +50,7 @@ def with_float16(verdict: Verdict, result: Runner, trials: Sequence[Trial], work
     ):
         return verdict
     simulated = _Simulated(result.side)
-    half: Runner = simulated
-    if result.is_target and subject.path:
-        choice = Choice(RUNTIMES[subject.runtime], result.title, True, workers.python)
-        half = _OnTheDevice(result.side, choice, workers, subject.path)
+    half = result.with_settings(in_float32=False) if isinstance(result, Real) and result.is_target else simulated
     try:
         error = _largest_error(result, half, trials)
     except SurgeryError as failure:
@@ -83,6 +69,8 @@ def _largest_error(full: Runner, half: Runner, trials: Sequence[Trial]) -> float
     """A share of the output's largest value; for indices and flags, the share of them that differ."""
     errors = [0.0]
     for trial, wanted, actual in zip(trials, full.run(trials), half.run(trials)):
+        if isinstance(wanted, list) and isinstance(actual, RuntimeFailure):
+            raise actual
         if not (isinstance(wanted, list) and isinstance(actual, list)):
             continue
         for run, wants, gots in zip(trial.runs, wanted, actual):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -143,6 +144,13 @@ class Real(Runner):
         self.runtime, self.title, self.is_target = choice.runtime, choice.title, choice.is_target
         self._worker, self._model = choice.worker(workers), model
         self._begun: Sequence[Trial] = ()
+        self._settings: dict[str, bool] = {}
+
+    def with_settings(self, **settings: bool) -> Real:
+        """The same model in the same runtime, whose adapter is made with these keywords."""
+        twin = copy(self)
+        twin._settings, twin._outcomes, twin._begun = settings, {}, ()
+        return twin
 
     def prefetch(self, trials: Sequence[Trial]) -> None:
         self._submit(trials)
@@ -164,7 +172,7 @@ class Real(Runner):
 
     def _submit(self, trials: Sequence[Trial]) -> None:
         series = [[self._call(entry, feeds) for entry, feeds in self._feeds(trial)] for trial in trials]
-        self._worker.submit(self._model, series, self.side.subject.has_state)
+        self._worker.submit(self._model, series, self.side.subject.has_state, **self._settings)
 
     def _call(self, entry: Entry, feeds: list[Array | int]) -> Call:
         if entry.index and entry.signature:

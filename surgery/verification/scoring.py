@@ -182,7 +182,8 @@ class Score:
             where = f"at {list(gap.element)}, among values of up to {gap.scale:.3g}"
             what = f"is off by {gap.largest:.2g} {where}, where {gap.allowed:.2g} is allowed"
         elif want.dtype.kind in "fc":
-            what = f"is off by {error:.2g} of its largest value, where {allowed:.2g} is allowed"
+            digits = 2 if error > 1.1 * allowed else 4  # so that the two do not look equal
+            what = f"is off by {error:.{digits}g} of its largest value, where {allowed:.2g} is allowed"
         else:
             what = f"differs in {np.count_nonzero(gap.gaps)} of {gap.gaps.size} elements"
         when = f"in run {number + 1} on" if number else "on"

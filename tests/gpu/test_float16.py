@@ -63,7 +63,9 @@ def serialized(model):
 
 
 def in_float16(model, inputs):
-    return shared_workers()["litert-gpu"].ask("run_in_float16", serialized(model), [[Call(inputs)._asdict()]])[0][0]
+    worker = shared_workers()["litert-gpu"]
+    worker.submit(serialized(model), [[Call(inputs)]], in_float32=False)
+    return worker.collect()[0][0]
 
 
 def normal(type, deviation):

@@ -1,4 +1,4 @@
-"""The faster forms give the original's numbers with XNNPACK on, which verification leaves off."""
+"""The faster forms give the original's numbers with XNNPACK on, whose numbers verification does not compare."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""LiteRT and its forerunner TensorFlow Lite, without their delegates."""
+"""LiteRT and its forerunner TensorFlow Lite. Their default delegate is off unless asked for."""
 
 import importlib
 import importlib.util
@@ -19,12 +19,12 @@ class Adapter:
         package, _ = map(importlib.import_module, cls.modules())
         return getattr(package, "__version__", "")
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, delegates: bool = False) -> None:
         module = importlib.import_module(self.modules()[1])
         may_map = model.path and os.name != "nt"  # Windows could not rename the file afterwards
         options = {"model_path": model.path} if may_map else {"model_content": model.read()}
         if hasattr(module, "OpResolverType"):  # since 2.5
-            resolver = module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            resolver = module.OpResolverType["AUTO" if delegates else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"]
             options.update(experimental_op_resolver_type=resolver, num_threads=1)
         self._interpreter = module.Interpreter(**options)
         self._allocated = False

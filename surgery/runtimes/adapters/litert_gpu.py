@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import flatbuffers
@@ -92,17 +91,6 @@ class Adapter:
                 given[name].write(array)
             compiled.run_by_name(key, given, taken)
             return [_read(taken[name], results[name]) for name in fetched]
-
-    @classmethod
-    def run_in_float16(cls, model: Any, series: Any) -> Any:
-        """The outputs of each call of each series, with the accelerator's default precision."""
-        loaded = cls(model, in_float32=False)
-        results: list[Any] = [[] for _ in series]
-        for runs, calls in zip(results, series):
-            for call in calls:
-                inputs = [runs[-1][x] if isinstance(x, int) else x for x in call["inputs"]]
-                runs.append(loaded.run(inputs, SimpleNamespace(**call)))
-        return results
 
     def _signature(self, call: Any) -> tuple[str, list[str], list[str]]:
         """The accelerator knows ports by their signature's keys, and the caller by their place in the graph."""
