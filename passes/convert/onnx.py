@@ -80,3 +80,11 @@ def inline_standard_body(node: Node, b: RuleBuilder) -> list[Value] | None:
         return None
     infer_graph(body, [value.type for value in node.inputs])
     return b.inline(body, node.inputs)
+
+
+@rule("decompose", "onnx.com.microsoft.nchwc.*")
+def explain_blocked_layout(node: Node, b: RuleBuilder) -> None:
+    raise Decline(
+        "ONNX Runtime's optimizer laid it out for one processor; "
+        "use the model from before that, or save it at the level ORT_ENABLE_EXTENDED"
+    )

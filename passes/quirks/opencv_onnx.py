@@ -1,8 +1,8 @@
-"""OpenCV's ONNX importer holds a vector as a column, and so misreads any op that lines one up with other data."""
+"""Other forms for those that OpenCV's ONNX importer misreads, such as a vector, which it holds as a column."""
 
 from __future__ import annotations
 
-from surgery.ext import Node, RuleBuilder, Type, Value, onnx, rule
+from surgery.ext import INPUT, Node, RuleBuilder, Type, Value, onnx, rule
 
 from ..convert.onnx_layouts import ELEMENTWISE
 from ..convert.onnx_nodes import built, writes_onnx
@@ -48,3 +48,13 @@ def subtract_the_opposite(node: Node, b: RuleBuilder) -> Value | None:
     x, bias = sorted(node.inputs, key=lambda value: value.const is not None)
     is_bias = x.node.op == "onnx.MatMul" and bias.const is not None and x.dtype == "float32"
     return b.op("tf.Sub", x, b.op("tf.Neg", bias)) if is_bias else None
+
+
+@rule("decompose", "onnx.Concat", priority=Tier.OTHER_OPERANDS)
+def join_copies(node: Node, b: RuleBuilder) -> Value | None:
+    """The larger of a tensor and itself is a copy that no importer drops."""
+    if not writes_onnx(b.context) or not any(x.node.op == INPUT for x in node.inputs):
+        return None
+    twin = node.clone([built(b, "Max", x.type, x, x) if x.node.op == INPUT else x for x in node.inputs])
+    b.nodes.append(twin)
+    return None if b.target.objection(twin) else twin.output

@@ -21,6 +21,7 @@ def packed(*shape):
 
 
 IDS, PADDING = ints([[1, 6, 2], [0, 3, 3]], OPEN), ints([[1, 1, 0], [0, 1, 1]], OPEN)
+ODD_MASK = ints([[1, 0, 1], [1, 2, 0]], OPEN)
 TABLES = noise(7, 8), noise(5, 8), noise(2, 8), noise(8), noise(8, seed=1)
 SCALES, ANGLES = noise(3, 3) / 50, (noise(9, 2), noise(9, 2, seed=1))
 
@@ -33,8 +34,10 @@ CASES = [
     case("SkipLayerNormalization", X, fed(2, 3, 4, seed=3), noise(4), noise(4, seed=1), noise(4, seed=2)),
     case("SkipSimplifiedLayerNormalization", X, fed(2, 3, 4, seed=3), noise(4), noise(4, seed=1), epsilon=0.1),
     case("SimplifiedLayerNormalization", X, noise(4), epsilon=0.1, domain=""),
-    case("EmbedLayerNormalization", IDS, PADDING, *TABLES, ints([[1, 0, 1], [1, 2, 0]], OPEN), results=3),
+    case("EmbedLayerNormalization", IDS, PADDING, *TABLES, ODD_MASK, results=3),
     case("EmbedLayerNormalization", IDS, None, *TABLES[:2], None, *TABLES[3:], None, np.int32([[4, 0, 2]]), results=2),
+    case("QEmbedLayerNormalization", IDS, PADDING, *(packed(*table.shape) for table in TABLES), ODD_MASK,
+         *np.float32([0.01, 0.02, 0.03, 0.01, 0.02]), *packed(5), results=2),
     *[
         case("Attention", WORDS, WEIGHTS, BIAS, mask, num_heads=2, unidirectional=is_causal)
         for mask in (None, PADDING, ints([2, 1]), ints([3, 2, 1, 0]), ints([2, 3], ()), ints([np.tri(3)] * 2))
@@ -85,4 +88,10 @@ def test_the_result_gives_what_onnx_runtime_does(op, operands, attrs, target, ru
 def test_a_setting_that_is_not_understood_is_refused(operands, attrs, cause):
     proto, _ = fused("Attention", WORDS, WEIGHTS, BIAS, *operands, num_heads=2, **attrs)
     with pytest.raises(surgery.Refusal, match=f"cannot be converted with '{cause}'"):
+        surgery.fix(proto, target="tflite")
+
+
+def test_a_layout_for_one_processor_is_refused_with_the_level_to_save_at():
+    proto, _ = one_node("ReorderInput", IMAGE, domain="com.microsoft.nchwc")
+    with pytest.raises(surgery.Refusal, match="ORT_ENABLE_EXTENDED"):
         surgery.fix(proto, target="tflite")

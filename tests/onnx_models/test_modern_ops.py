@@ -76,16 +76,17 @@ def test_the_tflite_gives_what_onnx_runtime_does(op, operands, attrs):
     assert_converts(*one_node(op, *operands, **attrs))
 
 
-def test_a_scan_runs_along_any_axis_and_either_way():
-    proto = parsed("""
+@pytest.mark.parametrize("batch", ["2", "N"])
+def test_a_scan_runs_along_any_axis_and_either_way(batch):
+    text = """
         g (float[2] start, float[2, 9] xs) => (float[2] last, float[2, 9] sums) {
             last, sums = Scan <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
                 scan_output_axes = [1], body = step (float[2] total, float[2] x) => (float[2] next, float[2] shown) {
                     next = Add(total, x)
                     shown = Mul(next, start)
                 }> (start, xs)
-        }""")
-    assert_converts(proto, [noise(2), noise(2, 9)])
+        }"""
+    assert_converts(parsed(text.replace("[2", f"[{batch}")), [noise(2), noise(2, 9)])
 
 
 @pytest.mark.parametrize(

@@ -58,3 +58,21 @@ def test_noise_can_be_fed_in():
 def test_the_size_of_an_embedding_is_not_taken_for_the_length_of_a_text():
     types, hints = [Type("int64", (None, None))] * 2, [Hints(is_index=True, sizes=[40, n]) for n in (50, 2)]
     assert next(candidate_shapes(types, hints)) == ((1, 16), (1, 16))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("starts", [False, True])
+def test_a_loop_that_stops_by_itself_collects_its_items(width, starts):
+    text = f"""g (float[{width}] x, bool starts) => (float[M, {width}] y) {{
+        last, y = Loop <body = step (int64 i, bool c, float[{width}] t) => (bool goes, next, shown) {{
+            next = Add(t, one)
+            shown = Neg(next)
+            highest = ReduceMax <keepdims = 0> (next)
+            goes = Less(highest, five)
+        }}> (most, starts, x)
+    }}"""
+    proto = parsed(text, one=np.float32(1), five=np.float32(5), most=np.int64(50))
+    (got,) = run_in(
+        "litert", surgery.fix(proto, target="tflite", verify="off").to_bytes(), [np.zeros(width, "f"), starts]
+    )
+    assert got.tolist() == [[-step] * width for step in range(1, 6) if starts]

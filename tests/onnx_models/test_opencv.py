@@ -22,6 +22,7 @@ def _opencv():
         case("Conv", fed(1, 2, 4, 4), noise(3, 2, 3, 3), None),
         case("MaxPool", SEQUENCE, kernel_shape=[2], auto_pad="SAME_UPPER"),
         case("Gemm", fed(2, 3), noise(3, 4), None),
+        case("Concat", SEQUENCE, noise(1, 1, 6), axis=1),
         case("Concat", SEQUENCE, noise(1, 2, 0), axis=2),
     ],
 )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...errors import Decline, Reason
 from ...ir import INPUT, UNKNOWN, Builder, Graph, Node, OpSpec, Type, Value, infer_graph
 from ...ir.opspec import register
-from .building import INT32, as_index, as_scalar, clamped, element, joined, stored_at, zeros
+from .building import INT32, as_index, as_scalar, clamped, element, joined, sliced, stored_at, zeros
 from .declare import DEFINED
 from .names import CAPTURES
 
@@ -80,7 +80,7 @@ def infer_around_subgraphs(node: Node) -> list[Type]:
     return [UNKNOWN] * len(node.outputs)
 
 
-class _Stack:
+class Stack:
     """Collects one item per iteration: in place if the sizes are known beforehand, else by appending it, flat."""
 
     def __init__(self, item: Type, trips: Value | None) -> None:
@@ -90,9 +90,9 @@ class _Stack:
         self._trips = trips if item.is_static else None
 
     def start(self, b: Builder) -> list[Value]:
-        """The contents, and the shape of an item."""
+        """The contents, and the shape of an item. LiteRT misses that an empty tensor grows, so one element is spare."""
         sizes = [size or 0 for size in self._shape]
-        return [zeros(b, [self._trips, *sizes] if self._trips else [0], self._dtype), b.vector([1, *sizes])]
+        return [zeros(b, [self._trips, *sizes] if self._trips else [1], self._dtype), b.vector([1, *sizes])]
 
     def add(self, b: Builder, iteration: Value, item: Value, contents: Value, shape: Value) -> list[Value]:
         if self._trips:
@@ -102,7 +102,9 @@ class _Stack:
 
     def finish(self, b: Builder, count: Value, contents: Value, shape: Value) -> Value:
         sizes = [element(b, shape, axis) if size is None else size for axis, size in enumerate(self._shape, 1)]
-        return contents if self._trips else b.op("tf.Reshape", contents, b.vector([count, *sizes]))
+        if self._trips:
+            return contents
+        return b.op("tf.Reshape", sliced(b, contents, {0: slice(1, None)}), b.vector([count, *sizes]))
 
 
 def _trip_limit(b: Builder, trips: Value | None) -> Value:
@@ -157,7 +159,7 @@ def _as_while(node: Node, b: Builder) -> list[Value]:
     limit, stops_early, count = _trip_limit(b, loop.trips), loop.may_stop_early, len(loop.carried)
     if stops_early and (trips := _rehearsed_trips(loop, limit)):
         limit, stops_early = b.const(trips), False
-    stacks = [_Stack(item.type, None if stops_early else limit) for item in loop.items]
+    stacks = [Stack(item.type, None if stops_early else limit) for item in loop.items]
     varying = [value for value in loop.captured if value.const is None]
 
     def condition(b: Builder, iteration: Value, limit: Value, going: Value, *rest: Value) -> Value:

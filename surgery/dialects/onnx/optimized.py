@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -10,7 +10,7 @@ from ...errors import Decline
 from ...ir import Builder, Node, Value
 from .building import as_index, moved, plus, refuse_others, scaled, size_of, zeros
 from .declare import define
-from .quantized import in_float
+from .quantized import in_float, real
 
 # The attributes in which an activation takes its parameters.
 _PARAMETERS = {"LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta"), "Relu": (), "Sigmoid": (), "Tanh": ()}
@@ -92,22 +92,45 @@ def _skip_layer_normalization(node: Node, b: Builder) -> list[Value]:
     return [normalized, total, total, total][: len(node.outputs)]
 
 
-@define(
-    "com.microsoft.EmbedLayerNormalization",
-    "ids:index segment_ids:index words places segments scale offset mask:index positions:index",
-    own_types=True, epsilon=1e-12,
-)  # fmt: skip
-def _embed_layer_normalization(node: Node, b: Builder) -> list[Value]:
-    """Its further results are how many words the mask leaves, and the sum of the embeddings."""
-    refuse_others(node, "epsilon mask_index_type")
-    ids, segment_ids, words, places, segments, scale, offset = node.inputs[:7]
+def _embedded(node: Node, b: Builder, rows: Callable[[int, Value], Value], scale: Value, offset: Value) -> list[Value]:
+    """The normalized sum of three embeddings, how many words the mask leaves, and the sum itself.
+
+    `rows` looks up the table that is one of the node's operands.
+    """
+    ids, segment_ids = node.inputs[:2]
     positions = node.operand("positions") or b.op("tf.Range", 0, size_of(b, ids, 1), 1)
-    tables = (words, ids), (places, positions), (segments, segment_ids)
-    rows = [b.op("tf.GatherV2", table, as_index(b, at), 0) for table, at in tables if not at.is_absent]
-    total = reduce(partial(plus, b), rows)
+    lookups = enumerate((ids, positions, segment_ids), 2)
+    total = reduce(partial(plus, b), [rows(slot, as_index(b, at)) for slot, at in lookups if not at.is_absent])
     if mask := node.operand("mask"):
         lengths = b.op("tf.Sum", b.cast(b.op("tf.Equal", mask, b.const(1, mask.dtype)), "int32"), [1])
     else:
         lengths = zeros(b, [size_of(b, ids, 0)], "int32")
     normalized = b.op("nn.LayerNorm", total, scale, offset, axis=-1, epsilon=node["epsilon"])
     return [normalized, lengths, total][: len(node.outputs)]
+
+
+@define(
+    "com.microsoft.EmbedLayerNormalization",
+    "ids:index segment_ids:index words places segments scale offset mask:index positions:index",
+    own_types=True, epsilon=1e-12,
+)  # fmt: skip
+def _embed_layer_normalization(node: Node, b: Builder) -> list[Value]:
+    refuse_others(node, "epsilon mask_index_type")
+    return _embedded(node, b, lambda slot, at: b.op("tf.GatherV2", node.inputs[slot], at, 0), *node.inputs[5:7])
+
+
+@define(
+    "com.microsoft.QEmbedLayerNormalization",
+    "ids:index segment_ids:index words places segments scale offset mask:index *scales_then_zero_points",
+    own_types=True, epsilon=1e-12,
+)  # fmt: skip
+def _quantized_embed_layer_normalization(node: Node, b: Builder) -> list[Value]:
+    """Only the rows that are looked up become float."""
+
+    def floats(slot: int, x: Value) -> Value:
+        return real(b, x, node.inputs[slot + 6], node.inputs[slot + 11])
+
+    def rows(slot: int, at: Value) -> Value:
+        return floats(slot, b.op("tf.GatherV2", node.inputs[slot], at, 0))
+
+    return _embedded(node, b, rows, floats(5, node.inputs[5]), floats(6, node.inputs[6]))

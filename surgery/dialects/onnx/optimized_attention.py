@@ -82,8 +82,9 @@ def _attention(node: Node, b: Builder) -> list[Value]:
 def _quantized_attention(node: Node, b: Builder) -> list[Value]:
     refuse_others(node, _SETTINGS)
     x, weights, bias, x_scale, w_scale = node.inputs[:5]
-    x, weights = real(b, x, x_scale, node.operand(6)), real(b, weights, w_scale, node.operand(7))
-    return _self_attention(node, b, split(b, plus(b, in_float(b, "MatMul", x, weights)[0], bias), 2, 3))
+    (sums,) = in_float(b, "MatMul", real(b, x, None, node.operand(6)), real(b, weights, None, node.operand(7)))
+    projected = plus(b, b.op("tf.Mul", sums, b.op("tf.Mul", x_scale, w_scale)), bias)
+    return _self_attention(node, b, split(b, projected, 2, 3))
 
 
 @define(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ...errors import Decline, Reason
+from ...errors import Decline
 from ...ir import UNKNOWN, Builder, Node, OpSpec, Type, Value, infer_graph
 from ...ir.opspec import register
 from ...ops.sizes import normalize_axis, with_new_axis, with_size
-from .building import moved, size_of, stored_at, zeros
+from .building import moved, size_of
 from .declare import DEFINED
-from .loops import infer_around_subgraphs
+from .loops import Stack, infer_around_subgraphs
 from .names import CAPTURES, OPSET
 
 
@@ -42,8 +42,6 @@ def _as_while(node: Node, b: Builder) -> list[Value]:
     items = graph.outputs[len(state) :]
     if node[OPSET] < 9:
         raise Decline("only its form from opset 9 on can be converted")
-    if not all(item.type.is_static for item in items):
-        raise Decline(Reason.unsized("the size of one of its scan outputs is unknown"))
 
     def turned(x: Value, is_reversed: int) -> Value:
         return b.op("tf.ReverseV2", x, [0]) if is_reversed else x
@@ -51,19 +49,20 @@ def _as_while(node: Node, b: Builder) -> list[Value]:
     ways = zip(sequences, *(_each(node, f"input_{name}", len(sequences)) for name in ("axes", "directions")))
     sequences = [turned(moved(b, x, axis, 0), direction) for x, axis, direction in ways]
     length, varying = size_of(b, sequences[0], 0), [value for value in captured if value.const is None]
-    written = len(state) + len(items)
+    stacks, fixed = [Stack(item.type, length) for item in items], len(state) + len(sequences) + len(varying)
 
     def body(b: Builder, step: Value, length: Value, *rest: Value) -> list[Value]:
-        read, passed = rest[written:][: len(sequences)], dict(zip(varying, rest[written + len(sequences) :]))
+        read, passed = rest[len(state) :][: len(sequences)], dict(zip(varying, rest[len(state) + len(sequences) :]))
         outer = [passed.get(value) or b.copy(value.node, ())[0] for value in captured]
         results = b.inline(graph, [*rest[: len(state)], *(b.op("tf.GatherV2", x, step, 0) for x in read), *outer])
-        stacks = [stored_at(b, rest[at], step, results[at]) for at in range(len(state), written)]
-        return [b.op("tf.Add", step, 1), length, *results[: len(state)], *stacks, *rest[written:]]
+        held = zip(stacks, results[len(state) :], rest[fixed::2], rest[fixed + 1 :: 2])
+        grown = [value for stack, *own in held for value in stack.add(b, step, *own)]
+        return [b.op("tf.Add", step, 1), length, *results[: len(state)], *rest[len(state) : fixed], *grown]
 
-    stacks = [zeros(b, [length, *item.static_shape()], item.dtype) for item in items]
-    initial = [b.const(0), length, *state, *stacks, *sequences, *varying]
+    initial = [b.const(0), length, *state, *sequences, *varying, *(v for stack in stacks for v in stack.start(b))]
     results = b.loop(initial, lambda b, step, length, *_: b.op("tf.Less", step, length), body)[2:]
-    ways = zip(results[len(state) : written], *(_each(node, f"output_{n}", len(items)) for n in ("axes", "directions")))
+    stacked = [stack.finish(b, length, *own) for stack, *own in zip(stacks, results[fixed::2], results[fixed + 1 :: 2])]
+    ways = zip(stacked, *(_each(node, f"output_{name}", len(items)) for name in ("axes", "directions")))
     return [*results[: len(state)], *(moved(b, turned(x, direction), 0, axis) for x, axis, direction in ways)]
 
 

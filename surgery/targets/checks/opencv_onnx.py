@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ...dialects.onnx.schemas import argument
 from ...errors import Decline
 from ...formats.onnx import is_declared_without_shape
-from ...ir import INPUT, INTEGERS, Node, Value
+from ...ir import CONST, INPUT, INTEGERS, Node, Value
 from .registry import CHECKS, check
 
 _MOVES = "Flatten Identity Reshape Slice Split Squeeze Transpose Unsqueeze"
@@ -139,6 +139,11 @@ def _odd_bias(node: Node) -> bool:
 @_fault("Concat Split", "takes no negative axis")
 def _negative_axis(node: Node) -> bool:
     return argument(node, "axis") < 0
+
+
+@_fault("Concat", "leaves out the model's input if it joins that to a constant")
+def _input_beside_constant(node: Node) -> bool:
+    return {INPUT, CONST} <= {value.node.op for value in node.inputs}
 
 
 @_fault("Sub", "cannot take a tensor from itself")
