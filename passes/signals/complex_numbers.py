@@ -64,6 +64,13 @@ def split_complex(model: Model, context: Context) -> None:
             pending += [] if results else [new for new in reversed(b.nodes) if _is_concerned(new)]
 
 
+@graph_pass("real-arithmetic", Phase.LEGALIZE, priority=Tier.PREPARATION)
+def split_moved_complex(model: Model, context: Context) -> None:
+    """Simplifying may since have moved a transpose from the parts back to the complex tensor."""
+    if "real-arithmetic" in context.changes:
+        split_complex.function(model, context)
+
+
 def _is_concerned(node: Node) -> bool:
     values = (*node.inputs, *node.outputs) if node.inputs else ()
     return node.op in _COMPLEX_INSIDE or any(value.dtype in _COMPLEX for value in values)

@@ -99,6 +99,7 @@ MOVES = {
     "select": lambda b, z: b.op("tf.SelectV2", np.array([True, False, True]), z, b.op("tf.ReverseV2", z, [0])),
     "diagonal": lambda b, z: b.op("tf.MatrixDiag", z),
     "conjugate transpose": lambda b, z: b.op("tf.ConjugateTranspose", z, [1, 0, 2]),
+    "inverse": lambda b, z: b.op("tf.Complex", 0.0, b.op("tf.IRFFT2D", z, [4, 4])),
     "running sum": lambda b, z: b.op("tf.Cumsum", z, 1),
 }
 
