@@ -1,4 +1,4 @@
-"""Random TensorFlow graphs: ops, shapes, dtypes, broadcasting, shared operands, conditions, loops and state."""
+"""Random TensorFlow graphs: ops, shapes, dtypes, broadcasting, shared operands, tables, conditions, loops and state."""
 
 import random
 from dataclasses import dataclass
@@ -238,7 +238,7 @@ def as_ids(m, count, *shape):
     return tf.cast(tf.minimum(tf.abs(picked) * 4, count - 1), tf.int32)
 
 
-@step(2)
+@step(1)
 def by_index(m, x):
     if not x.shape.rank or not x.shape.is_fully_defined():
         return None
@@ -259,7 +259,7 @@ def by_index(m, x):
     return y
 
 
-@step(2)
+@step(1)
 def spectrum(m, x):
     if not x.shape.rank or not sizes(x)[-1]:
         return None
