@@ -36,7 +36,10 @@ _HALF = 1 << 16
 
 @rule(_NAME, _OP, phase=Phase.SIMPLIFY)
 def look_up_before_widening(node: Node, b: RuleBuilder) -> Value | None:
-    """TensorFlow's tables mostly want int64, which small targets lack."""
+    """Turn a lookup table that is only read into constants and a search.
+
+    TensorFlow's tables mostly want int64, which small targets lack, so a cast to it is dropped.
+    """
     wanted, keys, rows = node.inputs
     narrow = wanted.node.inputs[0] if wanted.node.op == "tf.Cast" else wanted
     if wanted.dtype != "int64" or narrow.dtype not in INTEGERS or not np.can_cast(narrow.dtype, "int32"):
