@@ -46,11 +46,11 @@ class Thrifty(Evaluated):
     Limits that the user has set stay as they are.
     """
 
-    def __init__(self, side: Side) -> None:
+    def __init__(self, side: Side, bounds_steps: bool) -> None:
         subject = side.subject
         lower = {
             "folded_bytes": _TENSOR_BYTES + 4 * subject.weight_bytes,
-            "evaluation_steps": _STEPS + 20 * len(subject.nodes),
+            "evaluation_steps": _STEPS + 20 * len(subject.nodes) if bounds_steps else side.limits.evaluation_steps,
         }
         super().__init__(side)
         self._is_lowered = side.limits == Limits()

@@ -92,6 +92,13 @@ def _streams(subject: Subject) -> bool:
     return any(cell.streams for node in subject.nodes if (cell := node.trait(Recurrent)))
 
 
+def _differ_in_shape(score: Score) -> bool:
+    wanted, actual = (runner.run([score.faults[0].trial])[0] for runner in (score.before, score.after))
+    if isinstance(wanted, SurgeryError) or isinstance(actual, SurgeryError):
+        return False
+    return any(want.shape != got.shape for run in zip(wanted, actual) for want, got in zip(*run))
+
+
 def _listed(objections: Mapping[str, SurgeryError]) -> str:
     return "; ".join(f"{runner}: {error}" for runner, error in objections.items())
 
@@ -124,8 +131,8 @@ class _Comparison:
         ways = runners(self._references[1], self._entries, workers, is_original=False)
         result: Runner | None = next(ways)
         source = self._source(given, result)
-        if source.guesses_sizes:
-            self._references = Thrifty(self._before), self._references[1]
+        if source.guesses_sizes or (not source.is_given and self._before.subject.has_sizes_from_inputs):
+            self._references = Thrifty(self._before, bounds_steps=source.guesses_sizes), self._references[1]
         objections: dict[str, SurgeryError] = {}
         for original in runners(self._references[0], self._entries, workers, is_original=True):
             try:
@@ -188,6 +195,8 @@ class _Comparison:
             if score.faults and (doubt := reason_to_doubt(original, score.faults[0].trial)):
                 score = self._score(self._references[0], result, source, first)
                 score.warnings.append(f"{original.title} miscomputes the original ({doubt}), so the evaluator ran it")
+        if score.faults and _differ_in_shape(score) and self._before.subject.has_random_sizes:
+            return self._verdict("not verified", "the sizes of the outputs depend on random numbers", score)
         if score.faults:
             return self._mismatch(score)
         return self._confirm(score) if score.tolerance == LOOSE else self._agreement(score)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from ..ops.traits import Recurrent
 _HALF = ("float16", "bfloat16")
 _READS_NO_ELEMENT = ("tf.Shape", "tf.Size", "tf.Rank", "tf.ZerosLike", "tf.OnesLike")
 _SQUASHING = ("tf.Softmax", "tf.Sigmoid", "tf.Tanh")
+_SIZED_BY_VALUES = ("tf.Range", "tf.Fill", "tfl.RANGE", "tfl.FILL", "onnx.Range", "onnx.ConstantOfShape")
 DEQUANTIZING = ("tfl.DEQUANTIZE", "tf.Dequantize")
 
 
@@ -110,6 +111,23 @@ class Subject:
     @property
     def can_saturate(self) -> bool:
         return any(node.hub_op in _SQUASHING for node in {node.op: node for node in self.nodes}.values())
+
+    @property
+    def has_sizes_from_inputs(self) -> bool:
+        """Whether the numbers that it is given decide how large a tensor is, as a speech model's pace does."""
+        return self._sizes_follow(lambda node: node.op == INPUT)
+
+    @property
+    def has_random_sizes(self) -> bool:
+        return self._sizes_follow(lambda node: node.spec is not None and not node.spec.pure)
+
+    def _sizes_follow(self, is_source: Callable[[Node], bool]) -> bool:
+        sized = [node for node in self.nodes if node.op in _SIZED_BY_VALUES]
+        for graph in {node.graph for node in sized if node.graph in self.model.graphs}:
+            sources = [value for node in graph.nodes if is_source(node) for value in node.outputs]
+            if not reached_by_data(graph, sources).isdisjoint(sized):
+                return True
+        return False
 
     @cached_property
     def weight_bytes(self) -> int:

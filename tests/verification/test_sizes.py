@@ -96,3 +96,26 @@ def test_inputs_that_keep_a_loop_going_end_the_search(monkeypatch):
     assert verdict.status == "not verified" and "--data" in verdict.reason
     assert "ran out of time" in verdict.warnings[0]
     assert compare(model, model, data={"input_0": np.float32([[[200, 1]], [[300, 2]]])}).status == "verified"
+
+
+def counting_to(b, limit):
+    return b.op("tf.Range", 0.0, b.op("tf.Add", b.op("tf.Abs", b.reshape(limit, ())), 1), 1.0)
+
+
+def test_a_size_that_follows_from_made_up_numbers_is_bounded_too(only_evaluator, monkeypatch):
+    monkeypatch.setattr(budget, "_TENSOR_BYTES", 1000)
+    model = Subject(build_model([f32(1)], lambda b, x: counting_to(b, b.op("tf.Add", b.op("tf.Abs", x), 5000))))
+    assert "too much time or memory" in compare(model, model).reason
+    assert compare(model, model, data={"input_0": np.float32([[1], [2]])}).status != "mismatch"
+
+
+def test_outputs_of_a_random_size_are_no_mismatch(only_evaluator):
+    def drawing(extra):
+        def body(b, x):
+            noise = b.op("tf.RandomUniform", [1], dtype="float32")
+            return b.op("tf.Mul", counting_to(b, b.op("tf.Add", b.op("tf.Mul", noise, 1e-3), extra)), x)
+
+        return Subject(build_model([f32(1)], body))
+
+    verdict = compare(drawing(0.5), drawing(1.5))  # as if another number had been drawn
+    assert (verdict.status, verdict.reason) == ("not verified", "the sizes of the outputs depend on random numbers")
