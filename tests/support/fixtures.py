@@ -13,7 +13,7 @@ FIXTURES = ROOT / "fixtures"
 
 
 def model_path(name):
-    return next((FIXTURES / name).glob("model.[pt][bf]*"))
+    return next(path for path in (FIXTURES / name).glob("model.*") if path.suffix in (".pb", ".tflite", ".h5", ".onnx"))
 
 
 def recorded_runs(name, file="io.npz"):

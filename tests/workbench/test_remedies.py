@@ -155,7 +155,7 @@ def test_no_command_is_offered_when_none_works(capsys):
     assert "surgery fix" not in refused(capsys, "m.pb", "--target", "tflite-micro")
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.iterdir() if any(path.glob("model.[pt][bf]*"))))
+@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.iterdir() if path.is_dir()))
 def test_each_command_that_a_fixture_is_offered_works(name, capsys):
     for target in target_names():
         if main(["fix", str(model_path(name)), "--target", target, "--verify", "off"]):
