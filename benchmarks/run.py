@@ -130,9 +130,7 @@ def against_onnx2tf(detectors: Path, onnx2tf: Path, scratch: Path) -> Iterator[R
         subprocess.run(command, env=environment, capture_output=True, check=True)
         theirs = scratch / source.stem / f"{source.stem}_float32.tflite"
         ratios.append(latency.in_litert(ours, theirs))
-        parts = (
-            f"XNNPACK runs it in {latency.delegated_parts(ours)} parts, and theirs in {latency.delegated_parts(theirs)}"
-        )
+        parts = f"parts in XNNPACK: {latency.delegated_parts(ours)} and {latency.delegated_parts(theirs)}"
         yield f"{source.stem} in LiteRT: our file's latency over onnx2tf's ({parts})", ratios[-1], "<= 1.03"
     yield "the geometric mean of those", statistics.geometric_mean(ratios), "<= 0.98"
 

@@ -37,9 +37,9 @@ class _Library:
         self._expanded: dict[str, Graph] = {}
 
     def expand(self, graph: Graph, callers: tuple[str, ...]) -> None:
-        limits, added = self._context.limits, 0
+        limits, added, names = self._context.limits, 0, {f"tf.{name}" for name in self._functions}
         for node in graph.nodes:
-            if node.op in _NAMING_FUNCTIONS or (self._functions and node.op.removeprefix("tf.") in self._functions):
+            if node.op in _NAMING_FUNCTIONS or node.op in names:
                 added += self._expand_node(node, callers)
                 self._context.record([node], name="inline-functions")
             if added > limits.unrolled_nodes:

@@ -110,7 +110,8 @@ def drop_unreachable(model: Model, graph: Graph, is_cut: bool, context: Context)
     if model.dialect == "tf":
         # A session runs a write only if a result waits for it.
         for node in graph.nodes:
-            node.effect = Effect.NONE if node.op.startswith("tf.") else node.effect
+            if node.effect and node.op.startswith("tf."):
+                node.effect = Effect.NONE
     if removed := removed + graph.prune():
         context.record(removed, name="cut" if is_cut else "drop-unused")
 

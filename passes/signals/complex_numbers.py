@@ -50,7 +50,7 @@ def split_complex(model: Model, context: Context) -> None:
         Real(Mul(RFFT(x), w))   ->   re, im = matrix products of x;  re * Real(w) - im * Imag(w)
     """
     for graph in list(model.all_graphs()):
-        pending = [node for node in graph.ordered() if _is_concerned(node)][::-1]
+        pending = [node for node in graph.ordered() if node.inputs and _is_concerned(node)][::-1]
         while pending:
             node, b = pending.pop(), RuleBuilder(context)
             is_split = any(value.node.op == "tf.Complex" for value in node.inputs) and not b.has("tf.Complex")
@@ -72,8 +72,8 @@ def split_moved_complex(model: Model, context: Context) -> None:
 
 
 def _is_concerned(node: Node) -> bool:
-    values = (*node.inputs, *node.outputs) if node.inputs else ()
-    return node.op in _COMPLEX_INSIDE or any(value.dtype in _COMPLEX for value in values)
+    values = node.inputs + node.outputs if node.inputs else ()
+    return node.op in _COMPLEX_INSIDE or any(value.type.dtype in _COMPLEX for value in values)
 
 
 def _parts(b: RuleBuilder, x: Value) -> Pair:

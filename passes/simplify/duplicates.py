@@ -57,7 +57,7 @@ def _merge(graph: Graph, context: Context) -> None:
         if not node.inputs or node.effect or node.graphs:
             continue
         twins = seen.setdefault((node.op, *map(_identity, node.inputs)), [])
-        twin = next((other for other in twins if other.graph and _is_same(node, other)), None)
+        twin = next((other for other in twins if other.graph and _is_same(node, other)), None) if twins else None
         if twin is None:
             twins.append(node)
             continue
@@ -78,8 +78,8 @@ def _is_same(node: Node, other: Node) -> bool:
 
 def _identity(value: Value) -> Hashable:
     """Small constants are told apart by what they hold. Large ones that are equal have been merged."""
-    if value.is_absent:
-        return None
+    if value.node.op != CONST:
+        return None if value.is_absent else value
     array = value.const
     if array is None or array.dtype == object or array.size > _COMPARED_BY_CONTENTS:
         return value

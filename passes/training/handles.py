@@ -43,7 +43,8 @@ class Handles:
         self._entangled: dict[Node, Value] = {}
         writers = []
         for node in graph.walk():
-            self._owner.update(dict.fromkeys(node.graphs, node))
+            for nested in node.graphs:
+                self._owner[nested] = node
             if node.op in VARIABLES:
                 self.writes[node] = []
             elif node.inputs and is_write(node.op):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 
 def tf_ops(names: str) -> frozenset[str]:
     return frozenset(f"tf.{name}" for name in names.split())
@@ -56,10 +58,12 @@ def is_optimizer_step(op: str) -> bool:
     return op.startswith(_OPTIMIZER_STEPS)
 
 
+@cache
 def is_write(op: str) -> bool:
     """Whether an op changes the variable or table that is its first operand."""
     return op in _WRITES or (op.startswith(_OPTIMIZER_STEPS + _PARTIAL_WRITES) and op not in _PURE_SCATTERS)
 
 
+@cache
 def is_summary(op: str) -> bool:
     return op.startswith("tf.") and "Summary" in op

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from ..ir import Builder, Node, Value, as_values
 
@@ -10,9 +12,14 @@ from ..ir import Builder, Node, Value, as_values
 _LOWERINGS = {"tfl": ".tflite.lowering", "onnx": ".onnx.lowering"}
 
 
+@cache
+def _lowering(dialect: str) -> ModuleType:
+    return import_module(_LOWERINGS[dialect], __name__)
+
+
 def lower(node: Node, b: Builder, dialect: str, opset: int | None = None) -> list[Value] | None:
     """Build a hub node from a dialect's ops. None if it has none for this node."""
     if dialect not in _LOWERINGS:
         return None
-    results = import_module(_LOWERINGS[dialect], __name__).lower(node, b, *([opset] if opset else []))
+    results = _lowering(dialect).lower(node, b, *([opset] if opset else []))
     return None if results is None else as_values(results)

@@ -6,7 +6,10 @@ five times as much per edge, and importing it takes longer than most repairs.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import chain
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..errors import ModelError
@@ -16,6 +19,13 @@ from .types import Array, Type
 _CONTROL = -1  # the key of an ordering edge; a data edge's key is the operand's position
 _READS = Effect.READS  # an enum's members are slow to look up
 _Adjacency = dict[Node, dict[Node, dict[int, Any]]]  # by node, neighbour and key
+_NO_DATA: Mapping[str, Any] = MappingProxyType({})
+
+
+@cache
+def _only(key: int) -> dict[int, Any]:
+    """The keys between two nodes that have one edge. Nearly all have, so these are shared, and never changed."""
+    return {key: _NO_DATA}
 
 
 class PortEdit(NamedTuple):
@@ -40,7 +50,7 @@ class Graph:
         self.output_names: list[str] = []
         self.edited_ports: dict[str, PortEdit] = {}
         self.origin: Any = None
-        self._nodes: dict[Node, dict[str, Any]] = {}
+        self._nodes: dict[Node, Mapping[str, Any]] = {}
         self._leaving: _Adjacency = {}
         self._entering: _Adjacency = {}
         self._order: list[Node] | None = None  # the last topological order, until an edit outdates it
@@ -72,8 +82,7 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         """Every node, nested ones included."""
-        for graph in self.graphs():
-            yield from graph.nodes
+        return chain.from_iterable(graph.nodes for graph in self.graphs())
 
     def uses(self, value: Value) -> list[tuple[Node, int]]:
         leaving = self._leaving[value.node].items()
@@ -112,7 +121,7 @@ class Graph:
     def add(self, node: Node) -> Node:
         """Add a detached node whose operands are already in this graph."""
         node.graph, self._order = self, None
-        self._nodes[node], self._leaving[node], self._entering[node] = {}, {}, {}
+        self._nodes[node], self._leaving[node], self._entering[node] = _NO_DATA, {}, {}
         for slot, value in enumerate(node.inputs):
             self._connect(value.node, node, slot)
         return node
@@ -160,18 +169,17 @@ class Graph:
 
     def _connect(self, start: Node, end: Node, key: int) -> None:
         self._order = None
-        keys = self._leaving[start].get(end)
-        if keys is None:
-            self._leaving[start][end] = self._entering[end][start] = {key: {}}
-        else:
-            keys[key] = {}
+        leaving = self._leaving[start]
+        leaving[end] = self._entering[end][start] = leaving[end] | _only(key) if end in leaving else _only(key)
 
     def _disconnect(self, start: Node, end: Node, key: int) -> None:
         self._order = None
-        keys = self._leaving[start][end]
-        del keys[key]
-        if not keys:
-            del self._leaving[start][end], self._entering[end][start]
+        leaving = self._leaving[start]
+        if leaving[end] == _only(key):
+            del leaving[end], self._entering[end][start]
+        else:
+            leaving[end] = self._entering[end][start] = keys = dict(leaving[end])
+            del keys[key]
 
     def remove(self, node: Node) -> None:
         """Remove a node whose results nothing reads. What it kept in order stays in order."""
@@ -217,8 +225,8 @@ class Graph:
         """`roots` and everything that must run before them."""
         seen = set(roots)
         pending = list(seen)
-        while pending:
-            for before in self._entering[pending.pop()]:
+        for node in pending:
+            for before in self._entering[node]:
                 if before not in seen:
                     seen.add(before)
                     pending.append(before)
@@ -227,11 +235,11 @@ class Graph:
     def prune(self) -> list[Node]:
         """Remove what no output and no write to state needs. Inputs stay. Returns what went."""
         roots = [value.node for value in (*self.inputs, *self.outputs)]
-        roots += [node for node in self._nodes if (node.effect or node.graphs) and node.total_effect == Effect.WRITES]
-        live = self.ancestors(roots)
-        dead = [node for node in self._nodes if node not in live]
+        stateful = [node for node in self._nodes if node.effect or node.graphs]
+        live = self.ancestors(roots + [node for node in stateful if node.total_effect == Effect.WRITES])
+        dead = [node for node in self._nodes if node not in live] if len(live) < len(self._nodes) else []
         self.discard(dead)
-        return dead + self.remove_if_unused([node for node in self._nodes if node.effect == _READS])
+        return dead + self.remove_if_unused([node for node in stateful if node.effect == _READS])
 
     def ordered(self) -> list[Node]:
         """The nodes, each after all that it needs, and otherwise in the order in which they were added."""
@@ -243,15 +251,16 @@ class Graph:
         entering = self._entering
         order: list[Node] = []
         finished: dict[Node, bool] = {}
-        for root in self._nodes:
+        seen = finished.keys()
+        for root, needed in entering.items():
             if root in finished:
                 continue
-            if not entering[root] or entering[root].keys() <= finished.keys():
+            if not needed or needed.keys() <= seen:
                 finished[root] = True
                 order.append(root)
                 continue
             finished[root] = False
-            stack = [(root, iter(entering[root]))]
+            stack = [(root, iter(needed))]
             while stack:
                 node, needs = stack[-1]
                 for before in needs:

@@ -21,6 +21,7 @@ MALFORMED = (ValueError, IndexError, TypeError, KeyError, ArithmeticError)
 FREE_GROWTH = 4096
 _PARTIAL_SIZE = 64
 _INDEX_TYPES = ("int32", "int64")
+_FOLLOWED = (*_INDEX_TYPES, "bool")
 
 
 def result_types(node: Node, spec: OpSpec) -> Sequence[Type] | None:
@@ -98,7 +99,7 @@ def infer_partial(node: Node, spec: OpSpec) -> None:
         return
     for value in node.outputs:
         value.partial = None
-    if not node.outputs or node.output.dtype not in (*_INDEX_TYPES, "bool"):
+    if not node.outputs or node.outputs[0].type.dtype not in _FOLLOWED:
         return
     if any(value.type.size is None or value.type.size > _PARTIAL_SIZE for value in node.outputs):
         return
@@ -164,12 +165,14 @@ def constant_results(node: Node, growth: int = FREE_GROWTH) -> list[Array] | Non
     """A node's results, if they are known now and outweigh its constant operands by at most `growth` bytes."""
     if not node.outputs or node.effect or node.graphs:
         return None
-    if node.output.partial is not None and all(value.partial and value.partial[1].all() for value in node.outputs):
+    if node.outputs[0].partial is not None and all(value.partial and value.partial[1].all() for value in node.outputs):
         return [value.partial[0] for value in node.outputs if value.partial]
     for value in node.inputs:
-        if value.node.op != NONE and value.const is None:
+        if value.node.op not in (CONST, NONE):
             return None
     arrays = [value.const for value in node.inputs]
+    if any(array is None and not value.is_absent for array, value in zip(arrays, node.inputs)):
+        return None  # of a type that NumPy cannot hold
     spec = node.spec
     if not arrays or spec is None or spec.kernel is None or not spec.pure:
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,8 +71,7 @@ class Model:
             yield from graph.graphs()
 
     def walk(self) -> Iterator[Node]:
-        for graph in self.graphs:
-            yield from graph.walk()
+        return chain.from_iterable(graph.walk() for graph in self.graphs)
 
     def copy(self) -> Model:
         graphs = [graph.copy() for graph in self.graphs]

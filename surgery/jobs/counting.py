@@ -23,8 +23,9 @@ def ops_as_read(model: Model) -> Counter[str]:
         identity = graph.origin.position if isinstance(graph.origin, StoredSubgraph) else graph
         if identity not in seen:
             seen.add(identity)
-            counts.update(node.op for node in graph.nodes)
-            pending += [called for node in graph.nodes for called in _called(node, model)]
+            counts.update([node.op for node in graph.nodes])
+            callers = graph.nodes if model.functions else [node for node in graph.nodes if node.graphs]
+            pending += [called for node in callers for called in _called(node, model)]
     return _named(counts, model.format)
 
 

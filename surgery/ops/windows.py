@@ -66,6 +66,9 @@ class Window(NamedTuple):
         return [slice(start, start + span, self.stride) for start in starts]
 
 
+_STILL = [Window(1, 1, 1, padding) for padding in ("SAME", "VALID", (0, 0))]
+
+
 def is_channels_first(node: Node) -> bool:
     return node.get("data_format", "NHWC").startswith("NC")
 
@@ -98,13 +101,13 @@ def axis_windows(node: Node, sizes: Sequence[Size]) -> tuple[Window, ...]:
         amounts = node["explicit_paddings"]
         paddings = list(zip(amounts[::2], amounts[1::2]))
     dilations = node.get("rates") or node.get("dilations") or [1] * rank
-    return tuple(Window(*fields) for fields in zip(sizes, node["strides"], dilations, paddings, strict=True))
+    return tuple(map(Window._make, zip(sizes, node["strides"], dilations, paddings, strict=True)))
 
 
 def spatial_windows(node: Node, sizes: Sequence[Size]) -> tuple[Window, ...]:
     """A window for each spatial axis, given the filter's spatial `sizes`."""
     batch, *space, channels = channels_last(node, axis_windows(node, in_data_format(node, (1, *sizes, 1))))
-    if any((window.stride, window.dilation, window.pads(1)) != (1, 1, (0, 0)) for window in (batch, channels)):
+    if batch not in _STILL or channels not in _STILL:
         raise ValueError("only spatial axes can have strides, dilations or padding")
     return tuple(space)
 

@@ -16,6 +16,8 @@ from ..targets import Target
 from .changes import Change
 from .passes import Pass, Role, Runs
 
+_REQUANTIZES = Quirk.REQUANTIZES_WEIGHTS  # an enum's members are slow to look up
+
 
 class Note(NamedTuple):
     kind: NoteKind
@@ -149,7 +151,7 @@ class RuleBuilder(Builder):
     def __init__(self, context: Context, growth: int = FREE_GROWTH) -> None:
         super().__init__(growth)
         self.context = context
-        self.keeps_packed = Quirk.REQUANTIZES_WEIGHTS in context.target.quirks
+        self.keeps_packed = _REQUANTIZES in context.target.quirks
         self.variables = context.model.variables
         self.limits = context.limits
         self.notes: list[Note] = []

@@ -15,18 +15,15 @@ from .replacement import commit, stage
 _GENERATIONS = 200
 
 
-class RuleIndex:
+class RuleIndex(dict[str, list[Rule]]):
     """The rules for each op, in the order in which to try them."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
+        super().__init__({CONST: [], INPUT: [], NONE: []})
         self._rules = sorted(rules, key=lambda rule: rule.priority)
-        self._by_op: dict[str, list[Rule]] = {CONST: [], INPUT: [], NONE: []}
 
-    def __getitem__(self, op: str) -> list[Rule]:
-        rules = self._by_op.get(op)
-        if rules is None:
-            rules = self._by_op[op] = [rule for rule in self._rules if rule.matches(op)]
-        return rules
+    def __missing__(self, op: str) -> list[Rule]:
+        return self.setdefault(op, [rule for rule in self._rules if rule.matches(op)])
 
 
 def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, revisit: bool = True) -> None:

@@ -98,8 +98,10 @@ def _once(context: Context, phase: Phase) -> None:
 
 
 def _simplifying_after_each(context: Context, phase: Phase) -> None:
-    for step in _steps(context, phase):
-        if _run_step(context, step, infer=False):
+    """Steps in a row that end in the same pass count as one."""
+    for _, steps in groupby(_steps(context, phase), key=lambda step: step[-1].name):
+        changed = [_run_step(context, step, infer=False) for step in steps]
+        if any(changed):
             _until_settled(context, Phase.SIMPLIFY)
 
 

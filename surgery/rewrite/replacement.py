@@ -47,7 +47,7 @@ def stage(rule: Rule, node: Node, context: Context) -> Replacement | None:
     for old, new in zip(node.outputs, results):
         if not _stands_for(new.type, old.type) and (node.graph is None or old.is_used):
             raise Decline(f"{rule.name} would turn a result of type {old.type} into {new.type}")
-    nodes = live_nodes(b.nodes, results)
+    nodes = live_nodes(b.nodes, results) if b.nodes else []
     if nodes and rule.phase is Phase.LEGALIZE and not node.graphs:
         _limit_constants(node, nodes, b)
     return Replacement(nodes, results, b.notes)
@@ -75,6 +75,8 @@ def _stands_for(new: Type, old: Type) -> bool:
 
 def inherit(node: Node, replacement: Replacement) -> None:
     """Give new nodes the name and source of the one that they replace, and its results' known sizes."""
+    if not replacement.nodes:
+        return
     fresh = set(replacement.nodes)
     for new in replacement.nodes:
         if not new.name:

@@ -122,7 +122,7 @@ def _connect(graph: Graph, nodes: Mapping[str, Node], resolve: Resolver) -> None
         if node.origin is None or not (node.origin.inputs or node.op in _LEAST_INPUTS):
             continue
         operands = [resolve(reference, node.name) for reference in node.origin.inputs if reference[:1] != "^"]
-        if len(operands) < _LEAST_INPUTS.get(node.op, 0):
+        if node.op in _LEAST_INPUTS and len(operands) < _LEAST_INPUTS[node.op]:
             raise ModelError(f"{node.op.removeprefix('tf.')} '{node.name}' has lost an input, so the file is damaged")
         graph.set_inputs(node, operands)
         if len(operands) < len(node.origin.inputs):
