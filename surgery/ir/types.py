@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ _STORAGE = {
 _NAMES = {np.dtype(name): name for name in (*INTEGERS, "float16", "float32", "float64", "bool", "complex64")}
 
 
-@cache
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     return np.dtype(_STORAGE.get(dtype, dtype))
 

@@ -31,7 +31,9 @@ def test_names_are_kept():
 def test_parameters_are_kept():
     """`*` ends those that may be given by position, and `=` marks one that may be left out."""
     for name, *old in promised("function"):
-        new = inspect.signature(pkgutil.resolve_name(name)).parameters
+        function = pkgutil.resolve_name(name)
+        assert not hasattr(function, "cache_info"), f"{name} is no longer a plain function"
+        new = inspect.signature(function).parameters
         by_position = [word.rstrip("=") for word in old[: old.index("*")]]
         assert list(new)[: len(by_position)] == by_position, name
         assert {word.rstrip("=") for word in old if word != "*"} <= set(new), name
