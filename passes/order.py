@@ -33,6 +33,7 @@ class Structure(IntEnum):
     HUB_NAMES = 50
     TENSOR_ARRAYS = 60
     TABLES = 70
+    IDENTITIES = 80
     SHAPE_CHECK = 90
 
 

@@ -6,9 +6,23 @@ from functools import partial
 
 import numpy as np
 
-from surgery.ext import FLOATS, INTEGERS, Node, Phase, Role, RuleBuilder, Value, numpy_dtype, rule, stored_bytes
+from surgery.ext import (
+    FLOATS,
+    INTEGERS,
+    Context,
+    Model,
+    Node,
+    Phase,
+    Role,
+    RuleBuilder,
+    Value,
+    graph_pass,
+    numpy_dtype,
+    rule,
+    stored_bytes,
+)
 
-from ..order import Simplify
+from ..order import Simplify, Structure
 
 simplify = partial(rule, "simplify", phase=Phase.SIMPLIFY)
 
@@ -28,6 +42,19 @@ _NEUTRAL = {
 def drop_identity(node: Node, b: RuleBuilder) -> Value:
     """Remove ops that change nothing, and merge pairs that are one op."""
     return node.inputs[0]
+
+
+@graph_pass("simplify", Phase.STRUCTURE, priority=Structure.IDENTITIES, role=Role.TIDIES)
+def drop_plain_identities(model: Model, context: Context) -> None:
+    """A frozen graph has one for each weight. Those that keep nothing in order go at once, which is far quicker."""
+    for graph in model.all_graphs() if model.dialect == "tf" else ():
+        found = [node for node in graph.nodes if node.op == "tf.Identity" and len(node.inputs) == 1]
+        plain = [node for node in found if not (node.after or graph.control_outputs(node))]
+        for node in plain:
+            graph.replace_uses(node.output, node.inputs[0])
+            graph.discard([node])
+        if plain:
+            context.record(plain)
 
 
 def broadcasts_into(small: Value, large: Value) -> bool:

@@ -156,7 +156,10 @@ class Node:
     ) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.outputs = tuple([Value(self, index, type) for index, type in enumerate(types)]) if types else ()
+        outputs: list[Value] = []
+        for type in types:
+            outputs.append(Value(self, len(outputs), type))
+        self.outputs = tuple(outputs)
         self.attrs = {} if attrs is None else attrs
         self.name = name
         self.graphs = tuple(graphs)

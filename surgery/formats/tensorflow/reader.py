@@ -116,10 +116,10 @@ def _add_nodes(graph: Graph, encoded: list[memoryview], decoder: NodeDecoder) ->
 
 
 def _connect(graph: Graph, nodes: Mapping[str, Node], resolve: Resolver) -> None:
-    position = {node: index for index, node in enumerate(nodes.values())}
-    is_in_order = True
-    for node, index in position.items():
+    to_come, is_in_order = {node for node in nodes.values() if not node.closes_loop}, True
+    for node in nodes.values():
         if node.origin is None or not (node.origin.inputs or node.op in _LEAST_INPUTS):
+            to_come.discard(node)
             continue
         operands = [resolve(reference, node.name) for reference in node.origin.inputs if reference[:1] != "^"]
         if node.op in _LEAST_INPUTS and len(operands) < _LEAST_INPUTS[node.op]:
@@ -131,9 +131,8 @@ def _connect(graph: Graph, nodes: Mapping[str, Node], resolve: Resolver) -> None
                 raise ModelError(f"the graph has a cycle that is not a loop: node '{node.name}' waits for itself")
             for leader in leaders:
                 graph.add_order(leader, node)
-        for before in graph.predecessors(node) if is_in_order else ():
-            if position.get(before, -1) >= index and not before.closes_loop:
-                is_in_order = False
+        is_in_order = is_in_order and to_come.isdisjoint(graph.predecessors(node))
+        to_come.discard(node)
     if not is_in_order:
         graph.ordered()  # refuses a cycle
 
