@@ -61,6 +61,7 @@ class Fuse(IntEnum):
     LEFT_TRANSPOSES = -20
     BATCH_NORM_TO_ARITHMETIC = -1
     BATCH_NORM = 0
+    LEFT_BATCH_NORMS = 1
     COMPOSITION = 20
     PADDING = 30
     INPUT_SCALES = 40
@@ -125,6 +126,7 @@ class Quantize(IntEnum):
     PORT_TYPES = 30
 
 
+# Every module that defines a pass.
 MODULES = (
     "interface.binding", "interface.shapes", "interface.subgraphs",
     "training.freeze", "training.branches",
@@ -142,5 +144,13 @@ MODULES = (
     "decompose.matrices", "decompose.windows", "decompose.convolutions", "decompose.pooling", "decompose.finishing",
     "quirks.tensorflow_spellings", "quirks.opencv",
     "convert.lowering",
-    "*",  # any other, by name
+    "convert.noise", "convert.onnx_fusion", "convert.onnx_layouts", "convert.onnx_recurrent", "convert.onnx_types",
+    "convert.to_onnx", "decompose.bits", "decompose.guarding", "decompose.lookups", "decompose.ranks",
+    "decompose.segments", "decompose.suppression", "fuse.lstm", "fuse.shuffles", "interface.pixels",
+    "interface.port_types", "interface.ports", "memory.copies", "memory.flash", "memory.kept_loops", "memory.schedule",
+    "memory.upsampling", "quantize.without_floats", "quantizer.spelling", "quantizer.stage", "quirks.early_micro",
+    "quirks.gpu_copies", "quirks.gpu_float16", "quirks.gpu_forms", "quirks.gpu_layout", "quirks.gpu_masks",
+    "quirks.integer_layers", "quirks.onnx_runtime", "quirks.opencv_onnx", "quirks.opencv_outputs",
+    "quirks.opencv_ports", "scaled.conversions", "scaled.integer_model", "scaled.packing", "signals.complex_numbers",
+    "simplify.running_sums", "simplify.transposes_shuffles", "speed.stage", "training.tables",
 )  # fmt: skip

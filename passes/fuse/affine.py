@@ -13,6 +13,8 @@ import numpy as np
 
 from surgery.ext import Array, FusesActivation, Node, Shape, Value, is_channels_first
 
+from ..training.vocabulary import FUSED_BATCH_NORMS
+
 Place = tuple[int, ...]
 
 _ARITHMETIC = ("tf.Add", "tf.BiasAdd", "tf.Sub", "tf.Mul", "tf.RealDiv")
@@ -36,16 +38,25 @@ def live_operand(node: Node) -> Value | None:
     return live[0] if is_plain else None
 
 
-def follow(x: Value, place: Place, through_moves: bool = True) -> Chain:
-    """What happens to `x` for as long as nothing else reads it."""
-    places, largest = {x.node: place}, np.finfo(x.dtype).max
-    chain = Chain(np.ones(math.prod(place)), np.zeros(math.prod(place)), [], {})
+def is_plain_batch_norm(node: Node) -> bool:
+    """Whether a node is a FusedBatchNorm with constant statistics, of which only the first result is read."""
+    if node.op not in FUSED_BATCH_NORMS or node["is_training"] or node.graph is None:
+        return False
+    others = set(node.outputs[1:])
+    is_read = any(not others.isdisjoint(user.inputs) for user in node.graph.successors(node))
+    is_constant = [value.const is not None for value in node.inputs[1:]] == [True] * 4
+    return is_constant and not is_read and others.isdisjoint(node.graph.outputs)
+
+
+def follow(x: Value, place: Place, through_moves: bool = True) -> Chain | None:
+    """The scales and shifts that are applied to `x` for as long as nothing else reads it."""
+    places, chain = {x.node: place}, None
     while node := x.sole_user:
         if step := _as_step(node, x, place):
-            scale, shift = chain.scale * step[0], chain.shift * step[0] + step[1]
-            if not (np.abs([scale, shift]) <= largest).all():
+            scale, shift = (chain.scale * step[0], chain.shift * step[0] + step[1]) if chain else step
+            if not np.abs([scale, shift]).max(initial=0) <= np.finfo(x.dtype).max:
                 break
-            chain = Chain(scale, shift, [*chain.steps, node], dict(places))
+            chain = Chain(scale, shift, [*(chain.steps if chain else ()), node], dict(places))
         elif through_moves and node.inputs[0] is x and (moved := _after_move(node, place)):
             place = places[node] = moved
         else:
@@ -54,8 +65,10 @@ def follow(x: Value, place: Place, through_moves: bool = True) -> Chain:
     return chain
 
 
-def _as_step(node: Node, x: Value, place: Place) -> tuple[Array | int, Array | int] | None:
+def _as_step(node: Node, x: Value, place: Place) -> tuple[Array, Array] | None:
     """A node's scale and shift, if it has one for each channel and does not enlarge the tensor."""
+    if is_plain_batch_norm(node):
+        return _batch_norm_step(node, place)
     if live_operand(node) is not x:
         return None
     is_first = node.inputs[0] is x
@@ -68,16 +81,26 @@ def _as_step(node: Node, x: Value, place: Place) -> tuple[Array | int, Array | i
     if constant.ndim > len(wanted) or any(n not in (1, m) for n, m in zip(constant.shape[::-1], wanted[::-1])):
         return None
     vector = np.full(wanted, constant, np.float64).reshape(-1)
+    ones, zeros = np.ones(vector.size), np.zeros(vector.size)
     match node.hub_op, is_first:
         case "tf.Mul", _:
-            return vector, 0
+            return vector, zeros
         case "tf.RealDiv", True:
-            return 1 / vector, 0
+            return 1 / vector, zeros
         case "tf.Sub", _:
-            return (1, -vector) if is_first else (-1, vector)
+            return (ones, -vector) if is_first else (-ones, vector)
         case ("tf.Add", _) | ("tf.BiasAdd", True):
-            return 1, vector
+            return ones, vector
     return None
+
+
+def _batch_norm_step(node: Node, place: Place) -> tuple[Array, Array] | None:
+    trailing = (1,) * (len(node["data_format"]) - 2) * is_channels_first(node)
+    if {(*(value.shape or ()), *trailing) for value in node.inputs[1:]} != {place}:
+        return None
+    gain, offset, mean, variance = np.array([value.const for value in node.inputs[1:]], np.float64)
+    scale = gain / np.sqrt(variance + node["epsilon"])
+    return scale, offset - mean * scale
 
 
 def _after_move(node: Node, place: Place) -> Place | None:

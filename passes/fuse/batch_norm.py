@@ -31,7 +31,7 @@ from surgery.ext import (
 
 from ..order import Fuse
 from ..training.vocabulary import FUSED_BATCH_NORMS
-from .affine import follow, live_operand
+from .affine import follow, is_plain_batch_norm, live_operand
 from .slabs import Slabs
 
 _LARGEST_SPELT_OUT = 1 << 24  # weights that the file stores as one repeated value
@@ -41,8 +41,20 @@ _FLOATS = ("float32", "float64")
 
 @rule("fold-bn", *FUSED_BATCH_NORMS, "tf.BatchNormWithGlobalNormalization", "onnx.BatchNormalization",
     phase=Phase.FUSE, runs=Runs.CLEANUP, priority=Fuse.BATCH_NORM_TO_ARITHMETIC, role=Role.PREPARES)  # fmt: skip
-def batch_norm_to_arithmetic(node: Node, b: RuleBuilder) -> list[Value]:
+def batch_norm_to_arithmetic(node: Node, b: RuleBuilder) -> list[Value] | None:
     """Fold every form of batch norm into the weights in front of it, or into Mul and Add where that cannot be done."""
+    if is_plain_batch_norm(node) and node.inputs[0].node.trait(Layer) is not None:
+        return None  # it is quicker to fold as it is
+    return _spelt_out(node, b)
+
+
+@rule("fold-bn", *FUSED_BATCH_NORMS, phase=Phase.FUSE, runs=Runs.CLEANUP, priority=Fuse.LEFT_BATCH_NORMS)
+def left_batch_norm_to_arithmetic(node: Node, b: RuleBuilder) -> list[Value]:
+    """Its layer could not take it, as when the weights are shared."""
+    return _spelt_out(node, b)
+
+
+def _spelt_out(node: Node, b: RuleBuilder) -> list[Value]:
     if node.get("is_training"):
         raise Decline("it normalizes by the statistics of each batch, which are not constant")
     if node.get("_opset", _BROADCASTING_OPSET) < _BROADCASTING_OPSET:
@@ -63,10 +75,10 @@ def fold_scales_and_shifts(model: Model, context: Context) -> None:
     """
     # Unrolled loops and a model's several signatures share weights as separate nodes over the same memory.
     readers: Counter[int] = Counter()
-    for value in (node.output for node in model.walk() if node.op == CONST and node.output.rank):
+    for value in (node.output for node in model.walk() if node.op == CONST and (node.output.rank or 0) > 1):
         readers[_address(value)] += len(value.uses) + value.is_output
     slabs = Slabs()
-    for node in [node for graph in model.all_graphs() for node in graph.ordered()]:
+    for node in [node for graph in model.all_graphs() for node in graph.ordered() if node.inputs]:
         if node.graph is None or node.is_quantized or not node.outputs or node.output.dtype not in _FLOATS:
             continue
         layer = node.trait(Layer)
@@ -95,10 +107,12 @@ def _fold(node: Node, layer: Layer, b: RuleBuilder, slabs: Slabs) -> None:
     operands, weights = list(node.inputs), node.inputs[layer.weights].constant()
     along = [size if axis in layer.channel_axes else 1 for axis, size in enumerate(weights.shape)]
     chain = follow(node.output, (math.prod(along), *[1] * layer.trailing))
-    bias, shift = node.operand(layer.bias or len(operands)), chain.shift
-    if (chain.scale == 1).all() and len(chain.steps) <= (bias is None):
+    if chain is None:
         return
-    if (chain.scale != 1).any():
+    bias, shift, scales = node.operand(layer.bias or len(operands)), chain.shift, (chain.scale != 1).any()
+    if not scales and len(chain.steps) <= (bias is None):
+        return
+    if scales:
         scale = chain.scale.astype(weights.dtype).reshape(along)
         operands[layer.weights] = b.const(np.multiply(weights, scale, out=slabs.empty_like(weights)))
     if layer.bias and (bias or shift.any()):
@@ -106,7 +120,8 @@ def _fold(node: Node, layer: Layer, b: RuleBuilder, slabs: Slabs) -> None:
         operands[layer.bias : layer.bias + 1] = [b.const(total.astype(weights.dtype))]
     for old, new in zip(node.inputs, operands):
         new.node.name, new.name = old.node.name, old.name
-    (x,) = b.copy(node, operands)
+    b.nodes.append(layer_again := node.clone(operands))  # its type is the same, so nothing need be inferred
+    x = layer_again.output
     # Runtimes recognise a dilated convolution only if BatchToSpaceND follows it directly.
     shifted = [node, *(move for move in chain.places if move.op == "tf.BatchToSpaceND")][-1]
     for move, place in chain.places.items():
@@ -125,7 +140,7 @@ def _shorten(first: Node, x: Value, b: RuleBuilder) -> None:
         return
     place = (constant.size, *[1] * (x.rank - 2 if is_channels_first(first) else constant.ndim - 1 - axes[0]))
     chain = follow(x, place, through_moves=False)
-    if len(chain.steps) > 2:
+    if chain and len(chain.steps) > 2:
         product = _arithmetic(b, "Mul", x, chain.scale.reshape(place), first)
         replace(chain.steps[-1], b, _arithmetic(b, "Add", product, chain.shift.reshape(place), first))
 

@@ -15,10 +15,7 @@ _FUSED_DEFAULTS = {"epsilon": 1e-4, "exponential_avg_factor": 1.0, "data_format"
 
 def _normalize(b: Builder, node: Node, x: Value, factor: Value, offset: Value, mean: Value) -> Value:
     """`x * factor + shift`, in which both are constants if the statistics are."""
-    return _scale_and_shift(b, node, x, factor, b.op("tf.Sub", offset, b.op("tf.Mul", mean, factor)))
-
-
-def _scale_and_shift(b: Builder, node: Node, x: Value, factor: Value, shift: Value) -> Value:
+    shift = b.op("tf.Sub", offset, b.op("tf.Mul", mean, factor))
     factor, shift = (_per_channel(b, node, b.cast(value, x.dtype)) for value in (factor, shift))
     return b.op("tf.Add", b.op("tf.Mul", x, factor), shift)
 
@@ -80,14 +77,8 @@ def _fused(node: Node, b: Builder) -> list[Value]:
     reserved = [b.const(0, scale.dtype)] if node.op.endswith("V3") else []
     if node["is_training"]:
         return _with_batch_statistics(node, b) + reserved
-    if all(value.const is not None and value.type == Type(x.dtype, scale.shape) for value in node.inputs[1:]):
-        # What folding would come to, without its five nodes for each of a model's many batch norms.
-        ratio = scale.constant() * (1 / np.sqrt(variance.constant() + node["epsilon"]))
-        y = _scale_and_shift(b, node, x, b.const(ratio), b.const(offset.constant() - mean.constant() * ratio))
-    else:
-        factor = b.op("tf.Mul", scale, _inverse_deviation(b, variance, node["epsilon"]))
-        y = _normalize(b, node, x, factor, offset, mean)
-    return [y, mean, variance, mean, variance, *reserved]
+    factor = b.op("tf.Mul", scale, _inverse_deviation(b, variance, node["epsilon"]))
+    return [_normalize(b, node, x, factor, offset, mean), mean, variance, mean, variance, *reserved]
 
 
 for _name in ("tf.FusedBatchNorm", "tf.FusedBatchNormV2", "tf.FusedBatchNormV3"):

@@ -1,6 +1,7 @@
 """Imports go one way, and the built-in passes use only what a plug-in may."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -14,8 +15,8 @@ from surgery import ext
 
 # Each may import those before it.
 LAYERS = [
-    "errors", "limits", "progress", "collector", "plugins", "ir", "ops", "dialects", "formats", "runtimes", "targets",
-    "rewrite", "verification", "jobs", "api", "ext", "testing", "cli", "__main__", "__init__",
+    "errors", "limits", "progress", "collector", "lazy", "plugins", "ir", "ops", "dialects", "formats", "runtimes",
+    "targets", "rewrite", "verification", "jobs", "api", "ext", "testing", "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 
@@ -75,8 +76,9 @@ def test_every_priority_has_a_name():
     ] == []
 
 
-def test_the_order_names_modules_that_exist():
-    assert {f"surgery_passes.{name}" for name in surgery_passes.order.MODULES if name != "*"} <= set(MODULES)
+def test_the_order_names_every_module_that_defines_a_pass():
+    names = [name for name in MODULES if name.startswith("surgery_passes.") and not name.endswith("__init__")]
+    assert set(ext.passes_in(*map(importlib.import_module, names))) == set(surgery_passes.PASSES)
 
 
 def test_every_package_is_installed():

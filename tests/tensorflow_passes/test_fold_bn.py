@@ -99,14 +99,23 @@ def test_a_result_that_is_also_an_output_is_left_alone():
     assert ops(repaired_with(lambda x: fused(conv(x, name="raw")), outputs=("raw", "y")))["Mul"] == 1
 
 
+def test_a_batch_norm_whose_mean_is_read_too_folds():
+    def network(x):
+        y, mean, _ = v1.nn.fused_batch_norm(conv(x), *statistics(4), is_training=False)
+        return tf.maximum(y, mean)
+
+    assert_absent(repaired_with(network), UNFOLDED)
+
+
 def test_a_division_by_the_result_is_no_scale():
     assert ops(repaired_with(lambda x: positive(4) / (conv(x) + 50)))["RealDiv"] == 1
 
 
-def test_a_layer_in_nchw_is_scaled_along_its_channels():
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_a_layer_in_nchw_is_scaled_along_its_channels(has_bias):
     def network(b, x):
         y = b.op("tf.Conv2D", x, weights(3, 3, 3, 6), strides=[1] * 4, padding="SAME", data_format="NCHW")
-        y = b.op("tf.BiasAdd", y, weights(6), data_format="NCHW")
+        y = b.op("tf.BiasAdd", y, weights(6), data_format="NCHW") if has_bias else y
         return b.op("tf.FusedBatchNormV3", y, *statistics(6), data_format="NCHW", is_training=False)
 
     assert_absent(surgery.fix(build_model([f32(1, 3, 6, 6)], network), target="tflite", verify="require"), ["tfl.MUL"])
