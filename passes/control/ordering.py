@@ -19,7 +19,7 @@ def chain_effects(model: Model, context: Context) -> None:
         return
     # Nested graphs first: an effect in one is an effect of the node that holds it.
     for graph in reversed(list(model.all_graphs())):
-        edges = [(before, node) for node in graph.nodes for before in graph.control_inputs(node)]
+        edges = graph.ordering_edges()
         for before, _ in edges:
             if _is_run_for_its_effect(before):
                 before.effect = Effect.WRITES

@@ -48,12 +48,10 @@ def drop_identity(node: Node, b: RuleBuilder) -> Value:
 def drop_plain_identities(model: Model, context: Context) -> None:
     """A frozen graph has one for each weight. Those that keep nothing in order go at once, which is far quicker."""
     for graph in model.all_graphs() if model.dialect == "tf" else ():
-        found = [node for node in graph.nodes if node.op == "tf.Identity" and len(node.inputs) == 1]
-        plain = [node for node in found if not (node.after or graph.control_outputs(node))]
-        for node in plain:
-            graph.replace_uses(node.output, node.inputs[0])
-            graph.discard([node])
-        if plain:
+        found = [node for node in graph.ordered() if node.op == "tf.Identity" and len(node.inputs) == 1]
+        ordered = {node for edge in graph.ordering_edges() for node in edge} if found else set()
+        if plain := [node for node in found if node not in ordered]:
+            graph.bypass({node.output: node.inputs[0] for node in plain})
             context.record(plain)
 
 

@@ -49,14 +49,16 @@ def _resolve_switches(view: Prediction) -> list[Node]:
             raise Decline(f"the output '{name}' lies in a branch that is never taken; choose another with --outputs")
     _drop_dead_operands(graph, view)
     for node, side in view.taken.items():
-        if node.op in SWITCHES:
-            pass_through(node, node.inputs[0], side)
-            continue
-        if len(node.outputs) > 1 and (node.outputs[1].uses or node.outputs[1].is_output):
+        if node.op in MERGES and len(node.outputs) > 1 and node.outputs[1].is_used:
             graph.replace_uses(node.outputs[1], add_constant(node, np.array(side, np.int32)))
-        pass_through(node, node.inputs[side])
     dead = [node for node in graph.nodes if node in view.dead]
     graph.discard(dead)
+    ordered = {node for edge in graph.ordering_edges() for node in edge}
+    ways = {node: (0, side) if node.op in SWITCHES else (side, 0) for node, side in view.taken.items()}
+    for node, (operand, result) in ways.items():
+        if node in ordered:
+            pass_through(node, node.inputs[operand], result)
+    graph.bypass({node.outputs[result]: node.inputs[operand] for node, (operand, result) in ways.items() if node.graph})
     return [*view.taken, *dead]
 
 

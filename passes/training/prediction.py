@@ -46,8 +46,9 @@ class Prediction:
     def value(self, wanted: Value) -> Array | None:
         """The contents of a tensor whenever it is computed; None if they are not known."""
         values = self._values
-        stack = [] if wanted in values else [(wanted, iter(self._sources(wanted)))]
-        values.setdefault(wanted, None)
+        if wanted in values:
+            return values[wanted]
+        stack, values[wanted] = [(wanted, iter(self._sources(wanted)))], None
         while stack:
             value, sources = stack[-1]
             source = next((source for source in sources if source not in values), None)
@@ -110,20 +111,23 @@ class Prediction:
         return [value.node for value in operands] + node.after
 
     def _find_dead(self) -> None:
-        dead, graph = self.dead, self.graph
+        graph = self.graph
+        starved: set[Node] = set()  # they wait for something that never comes
         for node in graph.ordered():
             if node.op in MERGES:
                 entering = [slot for slot, value in enumerate(node.inputs) if not value.node.closes_loop]
                 live = [slot for slot in entering if not self.is_dead(node.inputs[slot])]
-                if not live:
-                    dead.add(node)
-                elif len(live) == 1 and len(entering) == len(node.inputs):
+                if len(live) == 1 and len(entering) == len(node.inputs):
                     self.taken[node] = live[0]
-            elif self.taken and (not dead.isdisjoint(graph.predecessors(node)) or any(map(self.is_dead, node.inputs))):
-                if node.op != "tf.ControlTrigger":
-                    dead.add(node)
+                never_runs = not live
+            else:
+                never_runs = node in starved and node.op != "tf.ControlTrigger"
+            if never_runs:
+                self.dead.add(node)
+                starved.update(graph.successors(node))
             elif node.op in SWITCHES and (outcome := self.truth(node.inputs[1])) is not None:
                 self.taken[node] = int(outcome)
+                starved.update([user for user, _ in graph.uses(node.outputs[not outcome])])
 
     def _sources(self, value: Value) -> Iterator[Value]:
         node = value.node

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -53,6 +54,7 @@ class Graph:
         self._nodes: dict[Node, Mapping[str, Any]] = {}
         self._leaving: _Adjacency = {}
         self._entering: _Adjacency = {}
+        self._waiting: dict[Node, None] = {}  # the few nodes that an ordering edge has ever entered
         self._order: list[Node] | None = None  # the last topological order, until an edit outdates it
 
     @property
@@ -105,6 +107,8 @@ class Graph:
         return list(self._entering[node])
 
     def control_inputs(self, node: Node) -> list[Node]:
+        if node not in self._waiting:
+            return []
         return [before for before, keys in self._entering[node].items() if _CONTROL in keys]
 
     def control_outputs(self, node: Node) -> list[Node]:
@@ -122,8 +126,8 @@ class Graph:
         """Add a detached node whose operands are already in this graph."""
         node.graph, self._order = self, None
         self._nodes[node], self._leaving[node], self._entering[node] = _NO_DATA, {}, {}
-        for slot, value in enumerate(node.inputs):
-            self._connect(value.node, node, slot)
+        if node.inputs:
+            self._connect_operands(node)
         return node
 
     def add_input(self, name: str, type: Type) -> Value:
@@ -139,9 +143,8 @@ class Graph:
     def set_inputs(self, node: Node, values: Iterable[Value]) -> None:
         for slot, value in enumerate(node.inputs):
             self._disconnect(value.node, node, slot)
-        node.inputs = tuple(values)
-        for slot, value in enumerate(node.inputs):
-            self._connect(value.node, node, slot)
+        node.inputs, self._order = tuple(values), None
+        self._connect_operands(node)
 
     def set_input(self, node: Node, slot: int, value: Value) -> None:
         inputs = list(node.inputs)
@@ -160,12 +163,43 @@ class Graph:
         if old in self.outputs:
             self.outputs = [new if value is old else value for value in self.outputs]
 
+    def bypass(self, handed_on: Mapping[Value, Value]) -> None:
+        """Remove the node of each key, and give its readers the value that it hands on. Keys come in running order.
+
+        No node that stays may read another of its results, or be ordered after it.
+        """
+        final: dict[Value, Value] = {}
+        for old, new in handed_on.items():
+            final[old] = final.get(new, new)
+        gone = dict.fromkeys([value.node for value in final])
+        users = dict.fromkeys([user for node in gone for user in self._leaving[node] if user not in gone])
+        self.discard(gone)
+        for user in users:
+            for slot, value in enumerate(user.inputs):
+                if value in final:
+                    self._connect(final[value].node, user, slot)
+            user.inputs = tuple(map(final.get, user.inputs, user.inputs))
+        self.outputs = list(map(final.get, self.outputs, self.outputs))
+
+    def ordering_edges(self) -> list[tuple[Node, Node]]:
+        """Each pair of which the first must run before the second, whether or not a value passes."""
+        return [(before, node) for node in self._waiting if node.graph is self for before in self.control_inputs(node)]
+
     def add_order(self, before: Node, after: Node) -> None:
         if before is not after:
             self._connect(before, after, _CONTROL)
+            self._waiting[after] = None
 
     def remove_order(self, before: Node, after: Node) -> None:
         self._disconnect(before, after, _CONTROL)
+
+    def _connect_operands(self, node: Node) -> None:
+        entering = self._entering[node]
+        for slot, value in enumerate(node.inputs):
+            if value.node in entering:
+                self._connect(value.node, node, slot)
+            else:
+                self._leaving[value.node][node] = entering[value.node] = _only(slot)
 
     def _connect(self, start: Node, end: Node, key: int) -> None:
         self._order = None
@@ -183,9 +217,8 @@ class Graph:
 
     def remove(self, node: Node) -> None:
         """Remove a node whose results nothing reads. What it kept in order stays in order."""
-        followers = self.control_outputs(node) if self._leaving[node] else []
-        for before in self.control_inputs(node) if followers else ():
-            for after in followers:
+        for before in self.control_inputs(node):
+            for after in self.control_outputs(node):
                 self.add_order(before, after)
         self.discard([node])
 
@@ -236,10 +269,23 @@ class Graph:
         """Remove what no output and no write to state needs. Inputs stay. Returns what went."""
         roots = [value.node for value in (*self.inputs, *self.outputs)]
         stateful = [node for node in self._nodes if node.effect or node.graphs]
-        live = self.ancestors(roots + [node for node in stateful if node.total_effect == Effect.WRITES])
-        dead = [node for node in self._nodes if node not in live] if len(live) < len(self._nodes) else []
+        unneeded = self._unneeded({*roots, *(node for node in stateful if node.total_effect == Effect.WRITES)})
+        dead = [node for node in self._nodes if node in unneeded] if unneeded else []
         self.discard(dead)
         return dead + self.remove_if_unused([node for node in stateful if node.effect == _READS])
+
+    def _unneeded(self, roots: set[Node]) -> set[Node]:
+        """Most nodes are needed, so this works back from the loose ends. A dead loop has none."""
+        if any(map(attrgetter("closes_loop"), self._nodes)):
+            return self._nodes.keys() - self.ancestors(roots)
+        loose = [node for node, users in self._leaving.items() if not users and node not in roots]
+        readers_left: dict[Node, int] = {}
+        for node in loose:
+            for before in self._entering[node]:
+                readers_left[before] = readers_left.get(before, len(self._leaving[before])) - 1
+                if not readers_left[before] and before not in roots:
+                    loose.append(before)
+        return set(loose)
 
     def ordered(self) -> list[Node]:
         """The nodes, each after all that it needs, and otherwise in the order in which they were added."""
@@ -250,30 +296,29 @@ class Graph:
     def _sorted(self) -> list[Node]:
         entering = self._entering
         order: list[Node] = []
-        finished: dict[Node, bool] = {}
-        seen = finished.keys()
+        begun: set[Node] = set()
+        finished: set[Node] = set()
         for root, needed in entering.items():
             if root in finished:
                 continue
-            if not needed or needed.keys() <= seen:
-                finished[root] = True
+            if finished.issuperset(needed):
+                finished.add(root)
                 order.append(root)
                 continue
-            finished[root] = False
+            begun.add(root)
             stack = [(root, iter(needed))]
             while stack:
                 node, needs = stack[-1]
                 for before in needs:
-                    state = finished.get(before)
-                    if state or before.closes_loop:
+                    if before in finished or before.closes_loop:
                         continue
-                    if state is not None:
+                    if before in begun:
                         raise ModelError(f"the graph has a cycle that is not a loop, through node '{before.name}'")
-                    finished[before] = False
+                    begun.add(before)
                     stack.append((before, iter(entering[before])))
                     break
                 else:
-                    finished[node] = True
+                    finished.add(node)
                     order.append(node)
                     stack.pop()
         return order
