@@ -108,8 +108,7 @@ def sniff(data: memoryview) -> Kind:
 
 def text_head(data: memoryview) -> str | None:
     """The start of a text file; None for a binary one."""
-    text = decode_text(data[:_HEAD])
-    return None if _CONTROL_CHARACTER.search(text[:1024]) else text
+    return None if _CONTROL_CHARACTER.search(decode_text(data[:4096])[:1024]) else decode_text(data[:_HEAD])
 
 
 def _text_kind(text: str) -> Kind | str:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...errors import LimitError, ModelError
-from ...ir import CONST, INPUT, UNKNOWN, Node, Type
+from ...ir import CONST, INPUT, UNKNOWN, Array, Node, Type
 from ...limits import Limits
 from .. import wire
 from .attributes import NODE_ATTR, decode_value, tensor_in
 from .schema import message, parse
 from .signatures import OpSignature, op_signature
-from .tensors import decode_tensor
+from .tensors import decode_small_constant, decode_tensor
 
 VARIABLE_OPS = ("tf.Variable", "tf.VariableV2", "tf.VarHandleOp")
 _LOOP_CLOSERS = ("NextIteration", "RefNextIteration")
@@ -96,8 +96,8 @@ class NodeDecoder:
         constant_type = declared = None
         for entry in encoded:
             known = self._attributes.get(bytes(entry)) if len(entry) < _LARGE else None
-            if known is None and op == "Const" and (tensor := tensor_in(memoryview(entry))) is not None:
-                constant_type, attrs["value"] = decode_tensor(tensor, self._limits)
+            if known is None and op == "Const" and (constant := self._constant(entry)):
+                constant_type, attrs["value"] = constant
                 continue
             name, value = known or self._attribute(bytes(entry))
             entries[name] = entry
@@ -110,6 +110,12 @@ class NodeDecoder:
                 raise ValueError("it has no value")
             return Form(CONST, {"value": attrs["value"]}, (constant_type,), entries, op_signature(op))
         return self._operation(op, attrs, entries, declared or [])
+
+    def _constant(self, entry: Entry) -> tuple[Type, Array | None] | None:
+        if isinstance(entry, bytes) and (constant := decode_small_constant(entry)):
+            return constant
+        tensor = tensor_in(memoryview(entry))
+        return None if tensor is None else decode_tensor(tensor, self._limits)
 
     def _attribute(self, entry: bytes) -> tuple[str, Any]:
         parsed = parse("Attr", entry)

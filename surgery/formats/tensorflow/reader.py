@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -95,45 +96,49 @@ def read_graph_def(data: memoryview, limits: Limits, extra_ops: Mapping[str, OpS
     producer = header.versions.producer or header.version
     library = Library(parts, limits, producer, extra_ops or {})
     graph = Graph()
-    nodes = _add_nodes(graph, encoded, library.decoder)
+    nodes, unconnected = _add_nodes(graph, encoded, library.decoder)
     if not nodes:
         raise ModelError("the graph is empty: it has no nodes")
     graph.inputs = [node.output for node in nodes.values() if node.op == INPUT]
-    _connect(graph, nodes, partial(tensor_named, nodes))
+    _connect(graph, unconnected, nodes, partial(tensor_named, nodes))
     description = f"TensorFlow (GraphDef version {producer})" if producer else ""
     origin = GraphOrigin(producer, rest, library)
     return Model("pb", [graph], functions=library, producer=description, origin=origin)
 
 
-def _add_nodes(graph: Graph, encoded: list[memoryview], decoder: NodeDecoder) -> dict[str, Node]:
+def _add_nodes(graph: Graph, encoded: list[memoryview], decoder: NodeDecoder) -> tuple[dict[str, Node], list[Node]]:
+    """The nodes by name, and those left for `_connect`. Most just name earlier nodes, and are connected at once."""
     nodes: dict[str, Node] = {}
+    values = {value.name: value for value in graph.inputs}
+    unconnected = []
     for item in encoded:
         node = decoder.decode(item)
-        if node.name in nodes:
+        if nodes.setdefault(node.name, node) is not node:
             raise ModelError(f"two nodes are named '{node.name}', so it is unclear which one is read. Rename one")
-        nodes[node.name] = graph.add(node)
-    return nodes
+        operands: tuple[Any, ...] = tuple(map(values.get, node.origin.inputs))
+        if None in operands or len(operands) < _LEAST_INPUTS.get(node.op, 0):
+            unconnected.append(node)
+        else:
+            node.inputs = operands
+        graph.add(node)
+        if node.outputs:
+            values.setdefault(node.name, node.outputs[0])
+    return nodes, unconnected
 
 
-def _connect(graph: Graph, nodes: Mapping[str, Node], resolve: Resolver) -> None:
-    to_come, is_in_order = {node for node in nodes.values() if not node.closes_loop}, True
-    for node in nodes.values():
-        if node.origin is None or not (node.origin.inputs or node.op in _LEAST_INPUTS):
-            to_come.discard(node)
-            continue
+def _connect(graph: Graph, unconnected: list[Node], nodes: Mapping[str, Node], resolve: Resolver) -> None:
+    for node in unconnected:
         operands = [resolve(reference, node.name) for reference in node.origin.inputs if reference[:1] != "^"]
-        if node.op in _LEAST_INPUTS and len(operands) < _LEAST_INPUTS[node.op]:
+        if len(operands) < _LEAST_INPUTS.get(node.op, 0):
             raise ModelError(f"{node.op.removeprefix('tf.')} '{node.name}' has lost an input, so the file is damaged")
         graph.set_inputs(node, operands)
-        if len(operands) < len(node.origin.inputs):
-            leaders = [_node_named(nodes, name[1:], node.name) for name in node.origin.inputs if name[:1] == "^"]
-            if node in leaders:
+        for leader in [_node_named(nodes, name[1:], node.name) for name in node.origin.inputs if name[:1] == "^"]:
+            if leader is node:
                 raise ModelError(f"the graph has a cycle that is not a loop: node '{node.name}' waits for itself")
-            for leader in leaders:
-                graph.add_order(leader, node)
-        is_in_order = is_in_order and to_come.isdisjoint(graph.predecessors(node))
-        to_come.discard(node)
-    if not is_in_order:
+            graph.add_order(leader, node)
+    places = dict(zip(graph.nodes, count()))
+    edges = ((before, node) for node in unconnected for before in graph.predecessors(node))
+    if any(places[before] >= places[node] and not before.closes_loop for before, node in edges):
         graph.ordered()  # refuses a cycle
 
 
@@ -163,12 +168,12 @@ def _is_port(text: str) -> bool:
 
 
 def _result(node: Node, port: int, reader: str) -> Value:
-    count = len(node.outputs)
-    if port >= count:
+    known = len(node.outputs)
+    if port >= known:
         if node.origin.form.signature is not None or port >= _MOST_UNDECLARED_RESULTS:
-            outputs = "1 output" if count == 1 else f"{count} outputs"
+            outputs = "1 output" if known == 1 else f"{known} outputs"
             raise ModelError(f"'{reader}' reads output {port} of '{node.name}', which has {outputs}")
-        node.outputs += tuple(Value(node, index, UNKNOWN) for index in range(count, port + 1))
+        node.outputs += tuple(Value(node, index, UNKNOWN) for index in range(known, port + 1))
     return node.outputs[port]
 
 
@@ -220,9 +225,9 @@ def _read_function(data: memoryview, decoder: NodeDecoder) -> Graph:
         item.name: graph.add_input(item.name, Type(dtype_of(item.type), shapes.get(position)))
         for position, item in enumerate(signature.input_arg)
     }
-    nodes = _add_nodes(graph, encoded, decoder)
+    nodes, unconnected = _add_nodes(graph, encoded, decoder)
     scope = _FunctionScope(arguments, nodes)
-    _connect(graph, _with_arguments(nodes, arguments), scope.resolve)
+    _connect(graph, unconnected, _with_arguments(nodes, arguments), scope.resolve)
     returned = {pair.key: pair.value for pair in function.ret}
     names = [item.name for item in signature.output_arg]
     graph.set_outputs([scope.resolve(returned.get(name, name), signature.name) for name in names], names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def is_representable(dtype: str) -> bool:
 def fixed_shape(type: Type) -> tuple[int, ...]:
     if not type.is_static:
         raise ValueError(f"its shape is not fixed ({type})")
-    return tuple(size or 0 for size in type.shape or ())
+    return cast("tuple[int, ...]", type.shape)
 
 
 def decode_tensor(data: memoryview, limits: Limits, declared: Type | None = None) -> tuple[Type, Array | None]:
@@ -67,6 +67,20 @@ def decode_tensor(data: memoryview, limits: Limits, declared: Type | None = None
     if has_content:
         return type, view_content(content[-1], type)
     return type, _widened(_repeated(_listed(tensor, type.dtype), fixed_shape(type), limits), type.dtype)
+
+
+def decode_small_constant(entry: bytes) -> tuple[Type, Array] | None:
+    """A quicker way through the attribute `value` that copies the elements. None unless they are raw numbers."""
+    attribute = message("ShallowConstant").FromString(entry)
+    tensor = attribute.value.tensor
+    type, content = _stated_type(tensor.dtype, tensor.tensor_shape), tensor.tensor_content
+    is_raw = attribute.key == "value" and content and type.dtype in _LAYOUTS
+    return (type, view_content(memoryview(content), type)) if is_raw else None
+
+
+@lru_cache(maxsize=256)
+def _stated_type(dtype: int, shape: bytes) -> Type:
+    return Type(dtype_of(dtype), decode_shape(parse("Shape", shape)))
 
 
 def _header(data: bytes) -> tuple[Any, Type]:
