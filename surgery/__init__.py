@@ -19,6 +19,7 @@ from .errors import (
     UsageError,
     VerificationError,
 )
+from .lazy import lazy_names
 from .limits import Limits
 
 # Imported on first use, so that the command line can set NumPy up before it is loaded.
@@ -43,10 +44,7 @@ else:
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return import_module("importlib.metadata").version("model-surgery")
-        for module, names in _LAZY.items():
-            if name in names:
-                return getattr(import_module(module, __name__), name)
-        raise AttributeError(f"module 'surgery' has no attribute '{name}'")
+        return lazy_names(__name__, _LAZY)(name)
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -51,7 +51,8 @@ def installed(kind: type[_Kind]) -> list[_Kind]:
 @cache
 def _by_entry_point() -> list[Extension]:
     found: list[Extension] = []
-    entries = [entry for group in _ENTRY_POINT_GROUPS for entry in metadata.entry_points(group=group)]
+    declared = metadata.entry_points()  # each call reads every installed package
+    entries = [entry for group in _ENTRY_POINT_GROUPS for entry in declared.select(group=group)]
     for entry in sorted(entries, key=lambda entry: (entry.name == "builtin", entry.name)):
         label = f"'{entry.name}' ({entry.value})"
         try:

@@ -11,8 +11,8 @@ from .. import api, formats
 from ..errors import Refusal, UsageError
 from ..ir import Model
 from ..jobs import plan
+from ..jobs.memory import check_chip
 from ..limits import Limits
-from ..runtimes.arena import kernels_of
 from ..targets import Target, load_target
 from . import arguments
 from .terminal import format_bytes, progress, say, say_json, styled, table
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     from ..jobs.embed_sources import sources
     from ..jobs.older_releases import release_needed
 
-    kernels_of(args.chip)
+    check_chip(args.chip)
     library = library_of(load_target(args.target))
     limits, folder = arguments.limits_of(args), Path(args.output)
     if folder.exists() and not folder.is_dir():

@@ -18,7 +18,6 @@ from ..targets import Target
 from . import arguments
 from .loss import say_loss
 from .memory import arena_rows, say_peak
-from .remedies import with_remedy
 from .terminal import format_bytes, heading, progress, say, say_json, say_notes, some_of, styled, table
 from .verify import say_verdict
 
@@ -67,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
         with progress(4) as begin:
             result = api.fix(args.model, args.output or api.DEFAULT_OUTPUT, progress=begin, **job)
     except (Refusal, VerificationError) as error:
+        from .remedies import with_remedy
+
         outcome = with_remedy(error, args, job) if isinstance(error, Refusal) else error
         if args.report:
             _write_report(args, target, flags, outcome)

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ..jobs.memory import Memory
-from ..runtimes.arena import Arena
 from .terminal import format_bytes, heading, plural, table
+
+if TYPE_CHECKING:
+    from ..runtimes.arena import Arena
 
 _SHOWN = 5
 _LONGEST_NAME = 60

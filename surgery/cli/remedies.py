@@ -15,6 +15,7 @@ from ..errors import Blocker, Refusal, SurgeryError
 from ..ir import Graph
 from ..jobs import plan
 from ..jobs.remedies import Remedy, find_remedy
+from ..jobs.verify import bind_as_it_is
 from ..rewrite import Bindings
 
 _REPLACED = ("--inputs", "--outputs", "--shape")
@@ -24,9 +25,6 @@ _NO_REMEDY = "surgery looked for flags or a cut that would get around this, and 
 
 def with_remedy(refusal: Refusal, args: argparse.Namespace, flags: dict[str, Any]) -> Refusal:
     """`flags` are the arguments of the job that was refused."""
-
-    from ..jobs.verify import bind_as_it_is  # it brings in all of verification, which most jobs do without
-
     own_types = flags["port_types"] or {}
 
     def bound(bindings: Bindings) -> Graph:

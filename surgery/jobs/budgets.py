@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ..errors import Blocker, LimitError, Refusal, UsageError
 from ..ir import Model, Value
@@ -13,8 +13,10 @@ from ..limits import Limits
 from ..rewrite import Context, Note, pipeline
 from ..rewrite.context import Options
 from ..rewrite.passes import Role
-from ..runtimes.arena import Arena, kernels_of
-from .memory import Footprint, Memory, as_read, as_written, has_arena, warn_of_growth
+from .memory import Footprint, Memory, as_read, as_written, check_chip, has_arena, warn_of_growth
+
+if TYPE_CHECKING:
+    from ..runtimes.arena import Arena
 
 Extra = TypeVar("Extra")
 _SHOWN = 4
@@ -59,7 +61,7 @@ def _exceeded(budgets: Sequence[_Budget], footprint: Footprint) -> list[_Budget]
 
 def _idle_flags(context: Context) -> str | None:
     """What is wrong if the user asks about an arena and the target has none."""
-    kernels_of(context.options.chip)
+    check_chip(context.options.chip)
     flag = "--ram" if context.options.ram is not None else "--chip" if context.options.chip is not None else None
     if flag is None or has_arena(context):
         return None

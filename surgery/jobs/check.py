@@ -11,14 +11,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from .. import runtimes
 from ..errors import Blocker, LimitError, Reason, Refusal, SurgeryError, UsageError
 from ..ir import CONST, INPUT, NONE, Model, Node, Value, infer_graph
 from ..limits import Limits
 from ..rewrite import Bindings, Context, Failure, GraphPass, Legalizer, Note, Phase, Rule, pipeline
 from ..rewrite.context import Options
 from ..rewrite.passes import Role, installed_passes
-from ..runtimes import Workers
-from ..runtimes.choice import open_workers
 from ..runtimes.registry import Quirk
 from ..targets import Target
 from .blockers import display_op, unrepaired_blockers
@@ -70,6 +69,8 @@ def find_blockers(
     model: Model, target: Target, bindings: Bindings, limits: Limits, options: Options, file: Path | None = None
 ) -> Findings:
     """`file` holds `model`, if any does."""
+    from ..runtimes.choice import open_workers
+
     first = Context(model, target, installed_passes(), bindings=bindings, limits=limits, options=options)
     with open_workers(target.runtime, options.runtime_python) as workers:
         tried = []
@@ -82,7 +83,7 @@ def find_blockers(
     return min(candidates, key=lambda findings: sum(not blocker.repair for blocker in findings.blockers))
 
 
-def _find(plan: Context, file: Path | None, workers: Workers) -> Findings:
+def _find(plan: Context, file: Path | None, workers: runtimes.Workers) -> Findings:
     model, target = plan.model, plan.target
     job, unsized = _bind(plan)
     standing = job.afresh(job.model.copy())

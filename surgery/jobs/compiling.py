@@ -6,11 +6,11 @@ import shlex
 from collections import defaultdict
 from pathlib import Path
 
-from .. import formats
+from .. import formats, runtimes
 from ..errors import Blocker, MissingExtra, Reason, Refusal
 from ..ir import INPUT, Model, Node
 from ..rewrite import Context
-from ..runtimes import RUNTIMES, RuntimeFailure, RuntimeUnavailable, Workers, is_installed
+from ..runtimes import RUNTIMES, is_installed
 from ..targets import Target
 from .blockers import display_op
 
@@ -42,12 +42,12 @@ def compiler_blockers(context: Context, model: Model | Path) -> list[Blocker]:
         return []
     file = model if isinstance(model, Path) else b"".join(formats.serialize(model, target.format, context.limits))
     try:
-        with Workers() as workers:
+        with runtimes.Workers() as workers:
             compiled = formats.load(workers[compiler].ask("compile", file, target.runtime), limits=context.limits)
-    except RuntimeUnavailable as error:
+    except runtimes.RuntimeUnavailable as error:
         context.warn(f"checked by rule only: {error}")
         return []
-    except RuntimeFailure as error:
+    except runtimes.RuntimeFailure as error:
         return [Blocker("(model)", (), f"{title} cannot compile it for {target.runtime}: {error}")]
     left: dict[str, list[str]] = defaultdict(list)
     for node in compiled.walk():

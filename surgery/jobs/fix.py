@@ -5,10 +5,9 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from .. import formats
 from ..errors import Refusal, SurgeryError, UsageError, VerificationError
@@ -30,8 +29,7 @@ VERIFY_MODES = ("auto", "require", "off")
 Progress = Callable[[str], None]
 
 
-@dataclass(frozen=True)
-class Checking:
+class Checking(NamedTuple):
     """How to verify. `original` is a file that holds the model as it was read, if there is one."""
 
     mode: str = "auto"

@@ -5,16 +5,17 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .. import formats
+from .. import formats, runtimes
 from ..errors import ModelError
 from ..formats.tflite.origins import StoredModel
 from ..ir import Model
 from ..rewrite import Context
-from ..runtimes import RuntimeFailure, Workers
-from ..runtimes.arena import Arena, compute_arena, confirmed_arena
 from ..runtimes.registry import Quirk
+
+if TYPE_CHECKING:
+    from ..runtimes.arena import Arena
 
 # An arena that grows by both this factor and these bytes is worth a warning.
 _GROWTH_FACTOR, _GROWTH_BYTES = 2, 8192
@@ -50,6 +51,14 @@ def has_arena(context: Context) -> bool:
     return Quirk.SCARCE_RAM in context.target.quirks
 
 
+def check_chip(chip: str | None) -> None:
+    """Raises `UsageError` for one that is unknown."""
+    if chip is not None:
+        from ..runtimes.arena import kernels_of
+
+        kernels_of(chip)
+
+
 def as_read(model: Model, context: Context) -> Footprint:
     """The footprint of the file that a model was read from."""
     if has_arena(context) and isinstance(model.origin, StoredModel):
@@ -76,14 +85,18 @@ def measure(context: Context, before: Footprint, path: Path) -> Memory:
 
 
 def _computed(contents: bytes, context: Context) -> Arena:
+    from ..runtimes.arena import compute_arena  # only microcontrollers need it
+
     return compute_arena(contents, context.options.chip, context.target.runtime)
 
 
 def _arena_of(contents: bytes, context: Context) -> Arena:
     """Only the real runtime knows what a custom op takes, so only then is it started."""
+    from ..runtimes.arena import confirmed_arena
+
     arena = _computed(contents, context)
     if arena.unknown_ops:
-        with Workers() as workers, suppress(RuntimeFailure):
+        with runtimes.Workers() as workers, suppress(runtimes.RuntimeFailure):
             return confirmed_arena(contents, context.options.chip, workers["tflite-micro"], context.target.runtime)
     return arena
 

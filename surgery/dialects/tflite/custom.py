@@ -6,7 +6,6 @@ import struct
 from typing import Any
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from ...ir import Array, Builder, Node, Type, Value
 from ...ops.audio import MFCC_DEFAULTS
@@ -17,6 +16,8 @@ from .operands import real
 
 
 def options_of(node: Node) -> dict[str, Any]:
+    from flatbuffers import flexbuffers  # few models need it
+
     try:
         return dict(flexbuffers.Loads(bytes(node["options"])))
     except (struct.error, TypeError, IndexError, OverflowError, RecursionError) as error:
