@@ -6,7 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from ..plugins import OP_MODULES
@@ -30,6 +30,7 @@ class Operand:
     variadic: bool = False
 
 
+@cache
 def parse_operands(text: str) -> tuple[Operand, ...]:
     """Read `"*values axis:index"`: `*` marks a run of operands, `:index` and `:condition` those that are not data."""
     operands = []

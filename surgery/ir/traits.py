@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from .opspec import load_dialect
@@ -18,8 +17,7 @@ class ByNode(NamedTuple):
     find: Callable[[Any], object]
 
 
-@dataclass(frozen=True)
-class SameAs:
+class SameAs(NamedTuple):
     """The op does the job of the hub op `op`, and on other element types perhaps of `also`.
 
     `is_written`: the hub op is written as this one for a target that has it. `is_older`: it predates the hub op.

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import Decline
 from ..ir import Array, Builder, Value
 from .windows import Window
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     """Each channel of the result is linear in the weights. `data`, `weights` and `bias` are operand positions.
 
     `channel_axes` are the axes of the weights that run over the result's channels. `trailing` is the number of axes
@@ -26,15 +25,13 @@ class Layer:
     trailing: int = 0
 
 
-@dataclass(frozen=True)
-class Sliding:
+class Sliding(NamedTuple):
     """The op slides a window over its data: one `Window` for each spatial axis."""
 
     windows: tuple[Window, ...]
 
 
-@dataclass(frozen=True)
-class Convolution:
+class Convolution(NamedTuple):
     """The axes of a convolution's weights: the first spatial one, one group's depth, and the one that groups split.
 
     `dilated(steps)` gives the attributes that set its dilation. A depthwise convolution has no `depth_axis`.
@@ -46,8 +43,7 @@ class Convolution:
     dilated: Callable[[Sequence[int]], dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Recurrent:
+class Recurrent(NamedTuple):
     """A fused recurrent op, which updates its `state` operands in place. It `streams` if it sees one step a run."""
 
     state: tuple[int, ...]
@@ -66,8 +62,7 @@ class SizedByData:
     """The size of the op's result depends on the values of its operands."""
 
 
-@dataclass(frozen=True)
-class Suppresses:
+class Suppresses(NamedTuple):
     """The op picks the best boxes. `scores(operands, results)` gives theirs in the order picked, and 0 for padding."""
 
     scores: Callable[[Sequence[Array], Sequence[Array]], Array]

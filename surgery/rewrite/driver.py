@@ -32,14 +32,18 @@ def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, 
     Nested graphs are visited too. With `revisit`, so are the nodes that a rule builds.
     """
     pending = [(node, 0) for node in reversed(graph.ordered()) if node.op != CONST]
+    b = RuleBuilder(context)  # most rules only look, so one builder serves many
     while pending:
         node, generation = pending.pop()
         if node.graph is not graph or node.op == CONST:
             continue
         if infer:
             _infer_if_changed(node, context)
-        own = rules[node.op]
-        built = _apply_first(node, own, context) if own else None
+        built = None
+        for rule in rules[node.op]:
+            b = RuleBuilder(context) if b.nodes or b.notes else b
+            if (built := _apply(rule, node, b)) is not None:
+                break
         if built is None:
             for nested in node.graphs:
                 sweep(nested, rules, context, infer, revisit)
@@ -70,15 +74,16 @@ def _inference_state(node: Node) -> list[object]:
     return [(value, value.type, value.partial and value.ints()) for value in node.inputs + node.outputs]
 
 
-def _apply_first(node: Node, rules: Sequence[Rule], context: Context) -> list[Node] | None:
-    for rule in rules:
-        try:
-            replacement = stage(rule, node, context)
-        except Decline as decline:
-            if rule.name in context.requested and rule.ops != ("*",):
-                context.declined.setdefault((rule.name, node.op), decline.reason.after(f"'{node.name}': "))
-            continue
-        if replacement is not None:
-            commit(node, replacement, context, rule.name)
-            return replacement.nodes
-    return None
+def _apply(rule: Rule, node: Node, b: RuleBuilder) -> list[Node] | None:
+    """The nodes that took the node's place; None if the rule left it."""
+    context = b.context
+    try:
+        replacement = stage(rule, node, context, b)
+    except Decline as decline:
+        if rule.name in context.requested and rule.ops != ("*",):
+            context.declined.setdefault((rule.name, node.op), decline.reason.after(f"'{node.name}': "))
+        return None
+    if replacement is None:
+        return None
+    commit(node, replacement, context, rule.name)
+    return replacement.nodes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
@@ -101,7 +100,7 @@ class GraphPass(Pass):
 
 
 def _summary(function: Callable[..., object]) -> str:
-    return (inspect.getdoc(function) or "").partition("\n")[0]
+    return (function.__doc__ or "").strip().partition("\n")[0]
 
 
 def rule(

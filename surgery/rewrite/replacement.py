@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..errors import Decline, PassError, SurgeryError
 from ..ir import CONST, Node, Type, Value, add_staged, as_values, live_nodes
-from ..ir.inference import MALFORMED
+from ..ir.inference import FREE_GROWTH, MALFORMED
 from .context import Context, Note, RuleBuilder
 from .passes import Phase, Rule
 
@@ -22,12 +22,15 @@ class Replacement(NamedTuple):
     notes: Sequence[Note] = ()
 
 
-def stage(rule: Rule, node: Node, context: Context) -> Replacement | None:
-    """Run a rule without touching the graph. None if it does not apply; raises `Decline` if it says why not."""
+def stage(rule: Rule, node: Node, context: Context, b: RuleBuilder | None = None) -> Replacement | None:
+    """Run a rule without touching the graph. None if it does not apply; raises `Decline` if it says why not.
+
+    `b` may be a builder that has built and noted nothing yet.
+    """
     if not rule.quantized and node.is_quantized:
         return None
-    b = RuleBuilder(context)
-    b.unwanted = node.op if rule.name in context.requested else ""
+    b = b or RuleBuilder(context)
+    b.growth, b.unwanted = FREE_GROWTH, node.op if rule.name in context.requested else ""
     try:
         returned = rule.function(node, b)
     except SurgeryError:

@@ -26,7 +26,7 @@ def full_name(word: str, format: str) -> str:
     builtin = word.removeprefix("tfl.")
     if builtin.startswith("Flex"):
         return "tf." + builtin.removeprefix("Flex")
-    if builtin not in (*builtin_names(), "*"):
+    if builtin != "*" and builtin not in builtin_names():
         hint = did_you_mean(builtin.upper(), builtin_names()) or " List a custom op under 'custom_ops'."
         raise UsageError(f"'{word}' is not a TFLite builtin.{hint}")
     return _BUILTIN_CONTROL.get(builtin) or "tfl." + builtin

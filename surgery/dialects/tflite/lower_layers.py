@@ -35,8 +35,8 @@ def _explicit_padding(node: Node) -> Array:
 
 
 def _padded_input(node: Node, b: Builder, fill: float = 0.0) -> Value:
-    x, paddings = node.inputs[0], _explicit_padding(node)
-    if not paddings.any():
+    x = node.inputs[0]
+    if node["padding"] != "EXPLICIT" or not (paddings := _explicit_padding(node)).any():
         return x
     return b.op("tf.PadV2", x, paddings, fill) if fill else b.op("tf.Pad", x, paddings)
 

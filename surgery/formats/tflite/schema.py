@@ -58,10 +58,13 @@ def tensor_types() -> tuple[str, ...]:
 
 
 @cache
+def _options_tables() -> dict[str, str]:
+    return {op: name for (keyword, name), ops in _declarations().items() if keyword == "options" for op in ops}
+
+
 def options_table(builtin: str) -> str | None:
     """The table that holds a builtin's options; None if it has none."""
-    declared = _declarations().items()
-    return next((name for (keyword, name), ops in declared if keyword == "options" and builtin in ops), None)
+    return _options_tables().get(builtin)
 
 
 def options_field(table: str) -> str:

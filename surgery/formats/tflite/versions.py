@@ -134,8 +134,8 @@ def _magnifies(node: Node) -> bool:
 
 def is_grouped(node: Node) -> bool:
     """Whether a convolution's filter sees only some of the input's channels."""
-    x, weights = (value.shape for value in node.inputs[:2])
-    return bool(x and weights and len({x[-1], weights[-1 if node.op.startswith("tfl.") else -2]} - {None}) == 2)
+    x, weights = node.inputs[0].type.shape, node.inputs[1].type.shape
+    return bool(x and weights and len({x[-1], weights[-1 if node.op.startswith("tfl.") else -2], None}) == 3)
 
 
 def _any_set(node: Node, *options: str) -> bool:
@@ -249,8 +249,8 @@ def needed_version(node: Node) -> int:
             version = by_type.get(data.dtype, 1)
         if builtin in _FLOAT8 and any(value.type.dtype.startswith("float8") for value in node.inputs + node.outputs):
             version = _FLOAT8[builtin]
-        if by_form := _BY_FORM.get(builtin):
-            version = max([version, *(number for number, applies in by_form(node).items() if applies)])
+        if (by_form := _BY_FORM.get(builtin)) and any((forms := by_form(node)).values()):
+            version = max(version, *(number for number, applies in forms.items() if applies))
     except (IndexError, ValueError):
         pass  # operands are missing, which no version mends and which inference reports
     return version

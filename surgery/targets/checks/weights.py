@@ -49,7 +49,7 @@ def per_channel_if_hybrid(node: Node) -> object:
 
 @check("needs the hybrid weights of its groups to be quantized per channel")
 def per_channel_if_grouped_hybrid(node: Node) -> object:
-    return no_hybrid(node) and not per_tensor(node) and is_grouped(node)
+    return is_grouped(node) and no_hybrid(node) and not per_tensor(node)
 
 
 @check("needs int8 weights with a zero point of 0")
