@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from surgery.ext import Decline, Node, Value
+from surgery.ext import Decline, Node, Value, product
 
 Sum = dict[Hashable, int]  # a factor for each term: `ONE`, `STEP`, or what is only known at run time
 ONE, STEP = "one", "step"
@@ -91,6 +91,8 @@ class Steps:
         match node.op:
             case "tf.Transpose":
                 return self.size(node.inputs[0], node["perm"][axis])
+            case "tf.Reshape" if (source := _open_axis_kept(node)) is not None:  # a Transpose with a batch of 1
+                return self.size(node.inputs[0], source)
             case "tf.ReverseV2":
                 return self.size(node.inputs[0], axis)
             case "tf.ExpandDims" if node["axis"] == 0:
@@ -101,6 +103,13 @@ class Steps:
                 margins = plus(self.element(node.inputs[1], 2 * axis), self.element(node.inputs[1], 2 * axis + 1))
                 return plus(self.size(node.inputs[0], axis), margins)
         return {(x, "size", axis): 1}
+
+
+def _open_axis_kept(reshape: Node) -> int | None:
+    """The operand's one open axis, if the result has just one too, and of the same size."""
+    old, new = reshape.inputs[0].shape or (), reshape.output.shape or ()
+    rests = {product([size for size in shape if size is not None]) for shape in (old, new)}
+    return old.index(None) if old.count(None) == new.count(None) == 1 and len(rests) == 1 and 0 not in rests else None
 
 
 def _source_place(node: Node, at: int) -> int | None:

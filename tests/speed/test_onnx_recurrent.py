@@ -85,6 +85,20 @@ def test_open_sizes(op, cell, options, start):
     assert converted(model, "onnx-11", lengths=(0, 1, 5)) == {op}
 
 
+def test_a_batch_of_one_with_an_open_length():
+    """Its transposes become reshapes, through which the length must be followed."""
+    inner = looped(lstm, (None, 1)).graph
+
+    def batch_first(b, x):
+        return b.transpose(b.inline(inner, [b.transpose(x, [1, 0, 2])])[0], [1, 0, 2])
+
+    model = build_model({"x": f32(1, None, WIDTH)}, batch_first)
+    result = surgery.fix(model, target="onnx", verify="off")
+    x = weights(1, LENGTH, WIDTH)
+    assert_close(run_in("onnxruntime", result.to_bytes(), [x]), evaluate(model, [x]))
+    assert "LSTM" in result.ops_after and "Loop" not in result.ops_after
+
+
 @pytest.mark.parametrize(
     ("cell", "options"),
     [
