@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from surgery.ext import (
     Convolution,
     Node,
@@ -24,7 +22,19 @@ from ..decompose.views import move_axis, pad, size_of, take
 from ..decompose.windows import windows_of
 from ..order import Fuse
 from ..speed.building import wants_speed
-from .matching import as_product, is_close, number, operands, reduced, rooted, source, squared, with_number
+from .matching import (
+    adopt_sources,
+    as_product,
+    clipped,
+    is_close,
+    number,
+    operands,
+    reduced,
+    rooted,
+    source,
+    squared,
+    with_number,
+)
 
 _RECTIFIERS = ("tf.Relu", "tf.LeakyRelu", "tfl.PRELU")
 _PRODUCTS = ("tf.Mul", "tf.RealDiv", "tf.Reciprocal")
@@ -51,7 +61,7 @@ def _composes(
             if all(b.has(part) for part in lacking) and not (faster and wants_speed(b.context)):
                 return None
             result = None if node.output.shape is None else function(node.output, b)
-            return result if result is not None and result.shape == node.output.shape else None
+            return adopt_sources(b, result) if result is not None and result.shape == node.output.shape else None
 
         apply.__doc__, apply.__module__ = function.__doc__, function.__module__
         return rule(name, *roots, phase=Phase.FUSE, priority=Fuse.COMPOSITION)(apply)
@@ -156,25 +166,6 @@ def compose_l2_pool(value: Value, b: RuleBuilder) -> Value | None:
     return _scaled(b, b.like(pool, "tfl.L2_POOL_2D", x, **options)[0], scale**0.5)
 
 
-def _clip(value: Value) -> tuple[Value, float, float] | None:
-    """x and its bounds, if the value is x held between two numbers by any chain of ReLUs, minima and maxima."""
-    low, high = -np.inf, np.inf
-    while low == -np.inf or high == np.inf:
-        if found := operands(value, "Relu") or operands(value, "Relu6"):
-            inner = 0.0, 6.0 if source(value).op == "tf.Relu6" else np.inf
-            value = found[0]
-        elif bounded := with_number(value, "Maximum"):
-            value, inner = bounded[0], (bounded[1], np.inf)
-        elif bounded := with_number(value, "Minimum"):
-            value, inner = bounded[0], (-np.inf, bounded[1])
-        elif (found := operands(value, "ClipByValue")) and None not in (ends := [number(x) for x in found[1:]]):
-            value, inner = found[0], (ends[0] or 0.0, ends[1] or 0.0)
-        else:
-            return None
-        low, high = np.clip(inner, low, high).tolist()
-    return (value, low, high) if low < high else None
-
-
 @_composes(
     "compose-clip",
     "tf.Relu6",
@@ -189,7 +180,7 @@ def compose_clip(value: Value, b: RuleBuilder) -> Value | None:
 
     Minimum(Relu(x), top)   =>   Relu6(x * 6 / top) * top / 6
     """
-    clip = _clip(value)
+    clip = clipped(value)
     if clip is None or not 1e-30 < clip[2] < 1e30 or b.has("tf.ClipByValue"):
         return None
     x, low, high = clip
@@ -248,7 +239,7 @@ def compose_hard_swish(value: Value, b: RuleBuilder) -> Value | None:
     """
     scale, factors, divisors = as_product(value)
     for x, gate in (factors, factors[::-1]) if len(factors) == 2 and not divisors else ():
-        clip = _clip(gate)
+        clip = clipped(gate)
         if clip and clip[1:] == (0, 6) and with_number(clip[0], "Add") == (x, 3) and is_close(scale, 1 / 6):
             return b.op("tfl.HARD_SWISH", x)
     return None

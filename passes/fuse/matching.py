@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from surgery.ext import Builder, Decline, Node, Value, expand, normalize_axes
 
 # Builtins that stay as they are until a target refuses them, and are read here through their definitions.
@@ -21,6 +23,21 @@ def source(value: Value) -> Node:
         except Decline:
             pass
     return node
+
+
+def adopt_sources(b: Builder, result: Value) -> Value:
+    """Give `b` those nodes behind `result` that only `source` has built, such as the Add before a fused ReLU."""
+    own, found = set(b.nodes), []
+
+    def visit(node: Node) -> None:
+        if node.graph is None and node not in found:
+            for value in node.inputs:
+                visit(value.node)
+            found.append(node)
+
+    visit(result.node)
+    b.nodes[:0] = [node for node in found if node not in own]
+    return result
 
 
 def operands(value: Value, op: str) -> tuple[Value, ...]:
@@ -80,6 +97,25 @@ _POWERS = {
     "tf.Reciprocal": [(0, -1)],
     "tf.Neg": [(0, 1)],
 }
+
+
+def clipped(value: Value) -> tuple[Value, float, float] | None:
+    """x and its bounds, if the value is x held between two numbers by any chain of ReLUs, minima and maxima."""
+    low, high = -np.inf, np.inf
+    while low == -np.inf or high == np.inf:
+        if found := operands(value, "Relu") or operands(value, "Relu6"):
+            inner = 0.0, 6.0 if source(value).op == "tf.Relu6" else np.inf
+            value = found[0]
+        elif bounded := with_number(value, "Maximum"):
+            value, inner = bounded[0], (bounded[1], np.inf)
+        elif bounded := with_number(value, "Minimum"):
+            value, inner = bounded[0], (-np.inf, bounded[1])
+        elif (found := operands(value, "ClipByValue")) and None not in (ends := [number(x) for x in found[1:]]):
+            value, inner = found[0], (ends[0] or 0.0, ends[1] or 0.0)
+        else:
+            return None
+        low, high = np.clip(inner, low, high).tolist()
+    return (value, low, high) if low < high else None
 
 
 def squared(value: Value) -> Value | None:

@@ -82,6 +82,13 @@ def test_spelt_out_forms_are_composed(name, body, op):
     assert "LOCAL_RESPONSE_NORMALIZATION" not in ops
 
 
+def test_a_clip_may_begin_in_a_fused_activation():
+    def body(t, x, y):
+        return t.Minimum(t.b.op("tfl.ADD", x, y, fused_activation_function="RELU"), 2.0)
+
+    assert "compose-clip" in run(body, "nnapi-1.0", IMAGE, IMAGE)[0].changes
+
+
 @pytest.mark.parametrize(
     ("ops", "body"),
     [
