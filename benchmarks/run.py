@@ -1,7 +1,7 @@
 """Measures surgery beside the converters, and prints the tables of docs/performance.md.
 
 python benchmarks/make_large.py MODELS
-python benchmarks/run.py MODELS [--repeats 3] [--tf1-python PYTHON] [--onnx2tf PROGRAM --detectors FOLDER]
+python benchmarks/run.py MODELS [--repeats 5] [--tf1-python PYTHON] [--onnx2tf PROGRAM --detectors FOLDER]
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ import latency
 
 ROOT = Path(__file__).resolve().parents[1]
 RIVALS = ROOT / "benchmarks" / "rivals.py"
-ENOUGH_SECONDS = 8  # a process that has taken this much CPU in all is not run again
 
 
 Row = tuple[str, float, str]  # a ratio, with its title and its goal
@@ -36,29 +35,33 @@ class Cost(NamedTuple):
     memory: int
 
 
+class Job(NamedTuple):
+    title: str
+    command: Sequence[object]
+
+
 class Bench:
     def __init__(self, models: Path, scratch: Path, repeats: int) -> None:
         self.models, self.scratch, self.repeats = models, scratch, repeats
         self.costs: dict[str, Cost] = {}
 
-    def measure(self, title: str, command: Sequence[object]) -> Cost:
-        runs: list[Cost] = []
-        while len(runs) < self.repeats and sum(run.cpu for run in runs) < ENOUGH_SECONDS:
-            runs.append(_run_once([str(word) for word in command]))
-        cost = self.costs[title] = Cost(statistics.median(r.cpu for r in runs), max(r.memory for r in runs))
-        print(f"{title}: {cost.cpu:.2f} s, {cost.memory / 1e6:.0f} MB", file=sys.stderr)
-        return cost
+    def measure(self, *jobs: Job) -> list[Cost]:
+        """The jobs run in turn, so that a change in the machine's speed hits them alike."""
+        rounds = [[_run_once([str(word) for word in job.command]) for job in jobs] for _ in range(self.repeats)]
+        costs = [Cost(statistics.median(r.cpu for r in runs), max(r.memory for r in runs)) for runs in zip(*rounds)]
+        for job, cost in zip(jobs, costs):
+            self.costs[job.title] = cost
+            print(f"{job.title}: {cost.cpu:.2f} s, {cost.memory / 1e6:.0f} MB", file=sys.stderr)
+        return costs
 
-    def surgery(self, case: str, ending: str, verify: str) -> Cost:
+    def surgery(self, case: str, ending: str, verify: str = "off") -> Job:
         flags = json.loads((self.models / case / "case.json").read_text())["args"]
         model, output = self.models / case / "model.pb", self.scratch / f"{case}.surgery.{ending}"
         command = [sys.executable, "-m", "surgery", "fix", model, "-o", output, "--verify", verify, *flags]
-        return self.measure(f"surgery: {case} to .{ending}{'' if verify == 'off' else ', verified'}", command)
+        return Job(f"surgery: {case} to .{ending}{'' if verify == 'off' else ', verified'}", command)
 
-    def rival(self, title: str, job: str, case: str, python: str = sys.executable) -> Cost:
-        return self.measure(
-            f"{title}: {case}", [python, RIVALS, job, self.models / case, self.scratch / f"{case}.{job}"]
-        )
+    def rival(self, title: str, job: str, case: str, python: str = sys.executable) -> Job:
+        return Job(f"{title}: {case}", [python, RIVALS, job, self.models / case, self.scratch / f"{case}.{job}"])
 
     def times_the_file(self, cost: Cost, case: str) -> float:
         return cost.memory / (self.models / case / "model.pb").stat().st_size
@@ -77,40 +80,34 @@ def _run_once(command: list[str]) -> Cost:
 
 
 def comparisons(bench: Bench, tf1_python: str | None) -> Iterator[Row]:
-    costs = {}
-    for case, plain_goal, verified_goal in (("resnet50", 10, 4), ("cond-10k", 10, 3)):
-        theirs, costs[case] = bench.rival("TFLiteConverter", "converter", case), bench.surgery(case, "tflite", "off")
+    for case, verified_goal in (("resnet50", 4), ("cond-10k", 3)):
+        jobs = [bench.surgery(case, "tflite", verify) for verify in ("off", "require")]
+        theirs, ours, verified = bench.measure(bench.rival("TFLiteConverter", "converter", case), *jobs)
         title = f"{case} to .tflite: TFLiteConverter's CPU over ours"
-        yield title, theirs.cpu / costs[case].cpu, f">= {plain_goal}"
-        yield f"{title}, verified", theirs.cpu / bench.surgery(case, "tflite", "require").cpu, f">= {verified_goal}"
-    yield (
-        "resnet50 to .tflite: memory over the file's size",
-        bench.times_the_file(costs["resnet50"], "resnet50"),
-        "<= 3",
-    )
-    floor = bench.rival("floor", "floor", "resnet50")
-    yield "resnet50 to .tflite: CPU over the floor's", costs["resnet50"].cpu / floor.cpu, "<= 2.2"
-    frozen = bench.surgery("resnet50", "pb", "off")
+        yield title, theirs.cpu / ours.cpu, ">= 10"
+        yield f"{title}, verified", theirs.cpu / verified.cpu, f">= {verified_goal}"
+    for case, goal in (("resnet50", 2.2), ("deepspeech", 4)):
+        ours, floor = bench.measure(bench.surgery(case, "tflite"), bench.rival("floor", "floor", case))
+        yield f"{case} to .tflite: CPU over the floor's", ours.cpu / floor.cpu, f"<= {goal}"
+        yield f"{case} to .tflite: memory over the file's size", bench.times_the_file(ours, case), "<= 3"
     if tf1_python:
-        theirs = bench.rival("Graph Transform Tool", "transform", "resnet50", tf1_python)
-        yield "resnet50 to .pb: the Graph Transform Tool's CPU over ours", theirs.cpu / frozen.cpu, ">= 2.5"
-    theirs, ours = bench.rival("tf2onnx", "tf2onnx", "resnet50"), bench.surgery("resnet50", "onnx", "off")
+        tool = bench.rival("Graph Transform Tool", "transform", "resnet50", tf1_python)
+        theirs, ours = bench.measure(tool, bench.surgery("resnet50", "pb"))
+        yield "resnet50 to .pb: the Graph Transform Tool's CPU over ours", theirs.cpu / ours.cpu, ">= 2.5"
+    theirs, ours = bench.measure(bench.rival("tf2onnx", "tf2onnx", "resnet50"), bench.surgery("resnet50", "onnx"))
     yield "resnet50 to .onnx: tf2onnx's CPU over ours", theirs.cpu / ours.cpu, ">= 10"
     yield "resnet50 to .onnx: memory over the file's size", bench.times_the_file(ours, "resnet50"), "<= 4"
-    large = bench.surgery("cond-100k", "tflite", "off")
-    yield "cond-100k to .tflite: CPU over cond-10k's", large.cpu / costs["cond-10k"].cpu, "<= 12"
-    speech, floor = bench.surgery("deepspeech", "tflite", "off"), bench.rival("floor", "floor", "deepspeech")
-    yield "deepspeech to .tflite: CPU over the floor's", speech.cpu / floor.cpu, "<= 4"
-    yield "deepspeech to .tflite: memory over the file's size", bench.times_the_file(speech, "deepspeech"), "<= 3"
+    (large,) = bench.measure(bench.surgery("cond-100k", "tflite"))
+    small = bench.costs[bench.surgery("cond-10k", "tflite").title]
+    yield "cond-100k to .tflite: CPU over cond-10k's", large.cpu / small.cpu, "<= 12"
     lstm = ["fix", ROOT / "fixtures" / "esp32-lstm" / "model.tflite", "--target", "tflite-micro", "--verify", "require"]
     command = [sys.executable, "-m", "surgery", *lstm, "-o", bench.scratch / "lstm.tflite"]
-    ours = bench.measure("surgery: esp32-lstm for tflite-micro, verified", command)
-    theirs = bench.measure("import tensorflow", [sys.executable, "-c", "import tensorflow"])
-    yield (
-        "esp32-lstm for tflite-micro, verified: the CPU of `import tensorflow` over ours",
-        theirs.cpu / ours.cpu,
-        ">= 3",
+    ours, theirs = bench.measure(
+        Job("surgery: esp32-lstm for tflite-micro, verified", command),
+        Job("import tensorflow", [sys.executable, "-c", "import tensorflow"]),
     )
+    title = "esp32-lstm for tflite-micro, verified: the CPU of `import tensorflow` over ours"
+    yield title, theirs.cpu / ours.cpu, ">= 3"
     ratio = latency.in_litert(bench.scratch / "resnet50.surgery.tflite", bench.scratch / "resnet50.converter")
     yield "resnet50 in LiteRT: our file's latency over the converter's", ratio, "<= 1.05"
     ratio = latency.in_onnx_runtime(bench.scratch / "resnet50.surgery.onnx", bench.scratch / "resnet50.tf2onnx")
@@ -138,7 +135,7 @@ def against_onnx2tf(detectors: Path, onnx2tf: Path, scratch: Path) -> Iterator[R
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure surgery beside the converters.")
     parser.add_argument("models", type=Path, help="the folder that make_large.py wrote")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--tf1-python", help="a Python with TensorFlow 1.15, for the Graph Transform Tool")
     parser.add_argument("--onnx2tf", type=Path, help="the onnx2tf program, in an environment of its own")
     parser.add_argument("--detectors", type=Path, help="a folder of .onnx files, to convert with it and with surgery")
