@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -151,5 +150,7 @@ class Decline(SurgeryError):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error about an unknown name; empty if nothing is close."""
+    import difflib
+
     close = difflib.get_close_matches(name, list(known), n=3, cutoff=0.6)
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import runpy
 from collections.abc import Iterable
 from functools import cache
-from importlib import metadata
 from types import ModuleType
 from typing import TypeVar
 
+from .entry_points import declared
 from .errors import PassError
 
 _ENTRY_POINT_GROUPS = ("surgery.plugins", "surgery.passes")
@@ -51,12 +52,10 @@ def installed(kind: type[_Kind]) -> list[_Kind]:
 @cache
 def _by_entry_point() -> list[Extension]:
     found: list[Extension] = []
-    declared = metadata.entry_points()  # each call reads every installed package
-    entries = [entry for group in _ENTRY_POINT_GROUPS for entry in declared.select(group=group)]
-    for entry in sorted(entries, key=lambda entry: (entry.name == "builtin", entry.name)):
-        label = f"'{entry.name}' ({entry.value})"
+    for name, value in sorted(declared(_ENTRY_POINT_GROUPS), key=lambda entry: (entry[0] == "builtin", entry)):
+        label = f"'{name}' ({value})"
         try:
-            plugin = entry.load()
+            plugin = pkgutil.resolve_name(value.partition("[")[0].replace(" ", ""))
         except Exception as error:
             raise PassError(f"the plug-in {label} cannot be loaded: {error!r}") from error
         found += _offered(plugin, label)

@@ -14,7 +14,6 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib import metadata
 from typing import Any, NoReturn, TextIO
 
 from ..errors import SurgeryError, did_you_mean
@@ -44,6 +43,8 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **unused_too: Any) -> None:
+        from importlib import metadata
+
         print(f"surgery {metadata.version('model-surgery')}")
         parser.exit()
 

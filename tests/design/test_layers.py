@@ -15,8 +15,8 @@ from surgery import ext
 
 # Each may import those before it.
 LAYERS = [
-    "errors", "limits", "progress", "collector", "lazy", "plugins", "ir", "ops", "dialects", "formats", "runtimes",
-    "targets", "rewrite", "verification", "jobs", "api", "ext", "testing", "cli", "__main__", "__init__",
+    "errors", "limits", "progress", "collector", "lazy", "entry_points", "plugins", "ir", "ops", "dialects", "formats",
+    "runtimes", "targets", "rewrite", "verification", "jobs", "api", "ext", "testing", "cli", "__main__", "__init__",
 ]  # fmt: skip
 
 

@@ -19,7 +19,7 @@ _LOOP_CLOSERS = ("NextIteration", "RefNextIteration")
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _SHAPED_BY_ATTRIBUTE = (*_PLACEHOLDERS, "PlaceholderWithDefault", "Variable", "VariableV2")
 # A NodeDef of this size holds weights, which are viewed in place. Smaller ones are quicker to copy.
-_LARGE = 2048
+_LARGE = 4096
 # Before this GraphDef version a Placeholder could not tell a scalar from an unknown shape, and meant the second.
 SCALAR_PLACEHOLDERS_FROM = 22
 
