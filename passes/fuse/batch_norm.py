@@ -32,6 +32,7 @@ from surgery.ext import (
 from ..order import Fuse
 from ..training.vocabulary import FUSED_BATCH_NORMS
 from .affine import follow, is_plain_batch_norm, live_operand
+from .into_layers import builtin_with_bias
 from .slabs import Slabs
 
 _LARGEST_SPELT_OUT = 1 << 24  # weights that the file stores as one repeated value
@@ -122,6 +123,8 @@ def _fold(node: Node, layer: Layer, b: RuleBuilder, slabs: Slabs) -> None:
         new.node.name, new.name = old.node.name, old.name
     b.nodes.append(layer_again := node.clone(operands))  # its type is the same, so nothing need be inferred
     x = layer_again.output
+    if not layer.bias and len(chain.places) == 1 and (builtin := builtin_with_bias(b, layer_again, shift)):
+        return replace(chain.steps[-1], b, builtin)
     # Runtimes recognise a dilated convolution only if BatchToSpaceND follows it directly.
     shifted = [node, *(move for move in chain.places if move.op == "tf.BatchToSpaceND")][-1]
     for move, place in chain.places.items():

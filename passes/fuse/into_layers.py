@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 
 from surgery.ext import (
     Array,
     Convolution,
+    Decline,
     FusesActivation,
     Layer,
     Node,
@@ -79,6 +82,22 @@ def _fuse_bias(node: Node, b: RuleBuilder) -> Value | None:
     bias = term.const.reshape(-1) + (np.zeros(channels, np.float32) if old is None else old.constant().reshape(-1))
     operands = with_operand(layer, position, b.const(bias))
     return _kept(b, rebuilt(b, layer, operands, **{ACTIVATION: node.attrs.get(ACTIVATION, "NONE")})[0], reshape)
+
+
+def builtin_with_bias(b: RuleBuilder, convolution: Node, bias: Array) -> Value | None:
+    """A TensorFlow convolution as the builtin that it will become, which has room for a bias; else None.
+
+    That spares legalization an Add for each batch norm. ONNX's stay in the hub, where shuffles are still to be folded.
+    """
+    if (b.context.model.dialect, b.target.dialect) != ("tf", "tfl") or not b.context.cleanup:
+        return None
+    if convolution.op not in _CONVOLUTIONS:
+        return None
+    with suppress(Decline):
+        for lowered in b.lower(convolution) or ():
+            operands = with_operand(lowered.node, 2, b.const(bias, lowered.dtype))
+            return _kept(b, rebuilt(b, lowered.node, operands)[0], None)
+    return None
 
 
 def _fuse(node: Node, b: RuleBuilder) -> Value | None:

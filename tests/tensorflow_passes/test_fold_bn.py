@@ -158,3 +158,22 @@ def test_folds_into_tflite_layers(layer):
 def test_does_not_fold_through_a_fused_activation():
     model = scaled_builtin(lambda b, x: BUILTINS["CONV_2D"](b, x, fused_activation_function="RELU"))
     assert op_counts(assert_repairs(model, [], "tflite"))["tfl.MUL"] == 1
+
+
+@pytest.mark.parametrize("network", ["fused", "depth multiplier", "dilated", "after a bias"])
+def test_a_builtin_takes_the_shift_as_its_bias(network):
+    with building() as graph:
+        tf.nn.relu(FOLDABLE[network](placeholder("x", *IMAGE)), "y")
+    result = surgery.fix(graph.as_graph_def(), target="tflite", verify="require")
+    assert list(result.ops_after.elements()) in (["CONV_2D"], ["DEPTHWISE_CONV_2D"])
+
+
+def test_a_layer_that_was_trained_quantized_stays_in_integers():
+    fake = tf.quantization.fake_quant_with_min_max_args
+    with building() as graph:
+        kernel = fake(weights(3, 3, 3, 4), -1, 1, narrow_range=True)
+        y = fused(tf.nn.conv2d(fake(placeholder("x", *IMAGE), -3, 3), kernel, 1, "SAME"))
+        fake(tf.nn.relu(y), 0, 6, name="y")
+    result = surgery.fix(graph.as_graph_def(), target="tflite", verify="require")
+    (layer,) = [node for node in result.model.walk() if node.op == "tfl.CONV_2D"]
+    assert layer.output.is_quantized and result.ops_after.keys() == {"QUANTIZE", "CONV_2D", "DEQUANTIZE"}
