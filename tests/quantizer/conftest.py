@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from surgery.jobs import compiling
+from surgery import runtimes
 from surgery.testing import shared_workers
 from surgery.verification import quantized
 
@@ -12,4 +12,4 @@ from surgery.verification import quantized
 @pytest.fixture(autouse=True)
 def _shared_runtimes(monkeypatch):
     monkeypatch.setattr(quantized, "open_workers", lambda *_: nullcontext(shared_workers()))
-    monkeypatch.setattr(compiling, "Workers", lambda: nullcontext(shared_workers()))
+    monkeypatch.setattr(runtimes, "Workers", lambda: nullcontext(shared_workers()))
