@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-LEAST_RUNS, LEAST_SECONDS = 30, 3
+LEAST_RUNS, LEAST_SECONDS, LOADINGS = 15, 1, 3
 
 
 def _ratio(ours: Callable[[], object], theirs: Callable[[], object]) -> float:
@@ -25,6 +25,12 @@ def _ratio(ours: Callable[[], object], theirs: Callable[[], object]) -> float:
         theirs()
         ratios.append((between - start) / (time.process_time() - between))
     return statistics.median(ratios)
+
+
+def _in_both_orders(load: Callable[[Path], Callable[[], object]], ours: Path, theirs: Path) -> float:
+    """Where in memory the weights happen to lie is worth a percent or two, so each file is loaded several times."""
+    pairs = [(_ratio(load(ours), load(theirs)), 1 / _ratio(load(theirs), load(ours))) for _ in range(LOADINGS)]
+    return statistics.geometric_mean(ratio for pair in pairs for ratio in pair)
 
 
 def _data(shape: Any) -> Any:
@@ -43,7 +49,7 @@ def _interpreter(path: Path) -> Any:
 
 def in_litert(ours: Path, theirs: Path) -> float:
     """With the default delegate, XNNPACK."""
-    return _ratio(_interpreter(ours).invoke, _interpreter(theirs).invoke)
+    return _in_both_orders(lambda path: _interpreter(path).invoke, ours, theirs)
 
 
 def delegated_parts(path: Path) -> int:
@@ -60,4 +66,4 @@ def in_onnx_runtime(ours: Path, theirs: Path) -> float:
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         return partial(session.run, None, {port.name: _data(port.shape) for port in session.get_inputs()})
 
-    return _ratio(runner(ours), runner(theirs))
+    return _in_both_orders(runner, ours, theirs)
