@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
+import numpy as np
+
 from surgery.ext import Context, Decline, Model, Node, Phase, RuleBuilder, Runs, Type, Value, graph_pass, onnx, replace
 
 from ..order import Tier
 from ..simplify.algebra import is_all
 from .onnx_cells import Cell, cell_of
-from .onnx_nodes import writes_onnx
+from .onnx_nodes import built, is_lowered, writes_onnx
 from .onnx_steps import ONE, STEP, Steps
 
 
@@ -22,7 +24,9 @@ def loops_to_recurrent_ops(model: Model, context: Context) -> None:
         with suppress(Decline):
             if cell:
                 b = RuleBuilder(context)
-                replace(loop, b, _results(loop, cell, b))
+                results = _results(loop, cell, b)
+                if not any(b.target.objection(node) for node in b.nodes if is_lowered(node)):
+                    replace(loop, b, results)
 
 
 def _results(loop: Node, cell: Cell, b: RuleBuilder) -> list[Value]:
@@ -93,8 +97,6 @@ def _recurrent_op(b: RuleBuilder, cell: Cell, sequence: Value, initial: list[Val
     shapes = [(length, 1, batch, units), *[(1, batch, units)] * len(initial)]
     node = Node(op, inputs, [Type("float32", shape) for shape in shapes], attrs)
     node.attrs["direction"] = "reverse" if is_backward else "forward"
-    if objection := b.target.objection(node):
-        raise Decline(objection)
     b.nodes.append(node)
     return list(node.outputs)
 
@@ -103,10 +105,10 @@ def _for_any_length(
     b: RuleBuilder, cell: Cell, sequence: Value, initial: list[Value], is_backward: bool
 ) -> list[Value]:
     """Given no steps, ONNX Runtime crashes or returns stale memory. So it then gets one, whose results are dropped."""
-    length = b.op("tf.GatherV2", b.op("tf.Shape", sequence), 0, 0)
-    is_empty = b.op("tf.Less", length, 1)
-    paddings = b.op("tf.Mul", b.cast(is_empty, "int32"), [[0, 1], [0, 0], [0, 0]])
-    padded = b.emit("tf.Pad", sequence, paddings, types=[sequence.type])[0]
+    length = b.op("tf.GatherV2", b.op("tf.Shape", sequence, out_type="int64"), [0], 0)
+    is_empty = b.op("tf.Equal", length, 0)
+    pads = b.op("tf.SelectV2", is_empty, np.array([0, 0, 0, 1, 0, 0], np.int64), np.zeros(6, np.int64))
+    padded = built(b, "Pad", sequence.type, sequence, pads)
     every, *last = _recurrent_op(b, cell, padded, initial, is_backward)
-    (taken,) = b.emit("tf.Slice", every, [0] * 4, b.vector([length, -1, -1, -1]), types=[every.type])
+    taken = built(b, "Slice", every.type, every, b.const([0], "int64"), length)
     return [taken, *(b.op("tf.SelectV2", is_empty, first, final) for first, final in zip(initial, last))]

@@ -96,7 +96,8 @@ def test_a_batch_of_one_with_an_open_length():
     result = surgery.fix(model, target="onnx", verify="off")
     x = weights(1, LENGTH, WIDTH)
     assert_close(run_in("onnxruntime", result.to_bytes(), [x]), evaluate(model, [x]))
-    assert "LSTM" in result.ops_after and "Loop" not in result.ops_after
+    guard = {"Shape": 1, "Gather": 1, "Equal": 1, "Where": 1, "Pad": 1, "Slice": 1}
+    assert result.ops_after == {"Reshape": 2, "LSTM": 1, **guard}
 
 
 @pytest.mark.parametrize(
