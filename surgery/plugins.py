@@ -14,6 +14,7 @@ from .entry_points import declared
 from .errors import PassError
 
 _ENTRY_POINT_GROUPS = ("surgery.plugins", "surgery.passes")
+_BUILT_IN = "builtin"
 
 # The module that describes the ops of each prefix. It is imported on first use, to keep start-up short.
 OP_MODULES = {
@@ -49,16 +50,21 @@ def installed(kind: type[_Kind]) -> list[_Kind]:
     return [item for item in dict.fromkeys([*_by_hand, *_by_entry_point()]) if isinstance(item, kind)]
 
 
+def is_built_in(item: Extension) -> bool:
+    return _by_entry_point().get(item) == _BUILT_IN
+
+
 @cache
-def _by_entry_point() -> list[Extension]:
-    found: list[Extension] = []
-    for name, value in sorted(declared(_ENTRY_POINT_GROUPS), key=lambda entry: (entry[0] == "builtin", entry)):
+def _by_entry_point() -> dict[Extension, str]:
+    """Each with the name of its entry point."""
+    found: dict[Extension, str] = {}
+    for name, value in sorted(declared(_ENTRY_POINT_GROUPS), key=lambda entry: (entry[0] == _BUILT_IN, entry)):
         label = f"'{name}' ({value})"
         try:
             plugin = pkgutil.resolve_name(value.partition("[")[0].replace(" ", ""))
         except Exception as error:
             raise PassError(f"the plug-in {label} cannot be loaded: {error!r}") from error
-        found += _offered(plugin, label)
+        found |= dict.fromkeys(_offered(plugin, label), name)
     return found
 
 

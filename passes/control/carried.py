@@ -13,8 +13,8 @@ from ..training.editing import graph_holding
 @graph_pass("simplify", Phase.SIMPLIFY, priority=Simplify.LOOP_VALUES)
 def tidy_carried_values(model: Model, context: Context) -> None:
     for graph in list(model.all_graphs()):
-        for node in graph.nodes:
-            if node.graphs and node.graph is graph and node.op in ("while", "if"):
+        for node in graph.find("while", "if"):
+            if node.graphs and node.graph is graph:
                 _tidy_loop(node, context) if node.op == "while" else _tidy_branch(node, context)
 
 

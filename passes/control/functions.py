@@ -37,11 +37,10 @@ class _Library:
         self._expanded: dict[str, Graph] = {}
 
     def expand(self, graph: Graph, callers: tuple[str, ...]) -> None:
-        limits, added, names = self._context.limits, 0, {f"tf.{name}" for name in self._functions}
-        for node in graph.nodes:
-            if node.op in _NAMING_FUNCTIONS or node.op in names:
-                added += self._expand_node(node, callers)
-                self._context.record([node], name="inline-functions")
+        limits, added = self._context.limits, 0
+        for node in graph.find(*_NAMING_FUNCTIONS, *(f"tf.{name}" for name in self._functions)):
+            added += self._expand_node(node, callers)
+            self._context.record([node], name="inline-functions")
             if added > limits.unrolled_nodes:
                 raise LimitError(f"inlining '{node.name}' adds too many nodes; {limits.describe('unrolled_nodes')}")
 

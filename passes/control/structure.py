@@ -28,9 +28,9 @@ def structure_control_flow(model: Model, context: Context) -> None:
         graph, depth = pending.pop()
         if depth > context.limits.nesting_depth:
             raise LimitError(f"'{graph.name}' is nested too deeply; {context.limits.describe('nesting_depth')}")
-        if any(node.op in _DATAFLOW for node in graph.nodes):
+        if graph.find(*_DATAFLOW):
             _structure_outermost(graph, context)
-        pending += [(nested, depth + 1) for node in graph.nodes for nested in node.graphs]
+        pending += [(nested, depth + 1) for nested in graph.nested]
 
 
 def _structure_outermost(graph: Graph, context: Context) -> None:

@@ -16,7 +16,7 @@ def compose_hard_sigmoids(model: Model, context: Context) -> None:
     """x * Relu6(x + 3) / 6   =>   x * HardSigmoid(x)        Clip(x * 0.2 + 0.5, 0, 1)   =>   HardSigmoid(x)"""
     if not (writes_onnx(context) and context.cleanup) or context.options.quantize:
         return
-    for node in [node for graph in model.all_graphs() for node in graph.ordered() if node.op in _LAST_STEPS]:
+    for node in [node for graph in model.graphs for node in graph.find(*_LAST_STEPS, nested=True, ordered=True)]:
         if node.graph and node.output.dtype == "float32" and node.output.shape is not None:
             b = RuleBuilder(context)
             if (result := _gated(node.output, b)) and result.shape == node.output.shape:

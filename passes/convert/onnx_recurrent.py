@@ -19,7 +19,7 @@ from .onnx_steps import ONE, STEP, Steps
 def loops_to_recurrent_ops(model: Model, context: Context) -> None:
     if not writes_onnx(context) or context.options.quantize:
         return
-    for loop in [node for node in model.walk() if node.op == "while"][::-1]:
+    for loop in model.find("while")[::-1]:
         cell = cell_of(loop.graphs[1]) if loop.graph and not loop.total_effect else None
         with suppress(Decline):
             if cell:

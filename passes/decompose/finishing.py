@@ -46,8 +46,8 @@ def tidy(model: Model, context: Context) -> None:
 
 
 def _merge_reshapes(graph: Graph, context: Context) -> None:
-    for node in graph.ordered():
-        if node.graph is not graph or node.op not in _RESHAPES or len(node.inputs) != 2 or node.inputs[1].const is None:
+    for node in graph.find(*_RESHAPES, ordered=True):
+        if node.graph is not graph or len(node.inputs) != 2 or node.inputs[1].const is None:
             continue
         x, before = node.inputs[0], node.inputs[0].node
         if before.op in _KEEP_ORDER and before.inputs[0].type.quant == x.type.quant:
@@ -63,7 +63,7 @@ def _merge_reshapes(graph: Graph, context: Context) -> None:
 def _cancel_casts(graph: Graph, context: Context) -> None:
     """Keep integers that are computed as floats in float from one op to the next."""
     whole: set[Value] = set()
-    for node in graph.ordered():
+    for node in graph.ordered() if graph.find(*_CASTS) else ():
         if node.graph is not graph or not node.outputs or node.output.dtype != "float32":
             continue
         if node.op in _CASTS and node.inputs[0].dtype == "int32":

@@ -52,8 +52,8 @@ def guard_selects(model: Model, context: Context) -> None:
     Select(c, Log(x), y)   =>   Select(c, Log(Select(c, x, 1)), y)
     """
     for graph in list(model.all_graphs()):
-        for node in graph.ordered():
-            if node.graph is graph and node.op in _SELECTS | _DEFINED_BY_SELECTS and node.output.dtype in FLOATS:
+        for node in graph.find(*_SELECTS, *_DEFINED_BY_SELECTS, ordered=True):
+            if node.graph is graph and node.output.dtype in FLOATS:
                 b = RuleBuilder(context)
                 with suppress(Decline):
                     result = _guarded(b, node.output if node.op in _SELECTS else expand(node, b)[0])

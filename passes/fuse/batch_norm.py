@@ -76,7 +76,7 @@ def fold_scales_and_shifts(model: Model, context: Context) -> None:
     """
     # Unrolled loops and a model's several signatures share weights as separate nodes over the same memory.
     readers: Counter[int] = Counter()
-    for value in (node.output for node in model.walk() if node.op == CONST and (node.output.rank or 0) > 1):
+    for value in (node.output for node in model.find(CONST) if (node.output.rank or 0) > 1):
         readers[_address(value)] += len(value.uses) + value.is_output
     slabs = Slabs()
     for node in [node for graph in model.all_graphs() for node in graph.ordered() if node.inputs]:

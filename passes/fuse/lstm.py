@@ -63,7 +63,7 @@ def fuse_lstm_to_quantize(model: Model, context: Context) -> None:
 
 def _fuse_all(model: Model, context: Context) -> list[str]:
     """Returns why cells were left."""
-    graphs = [graph for graph in model.graphs if any(node.op in _WITH_TANH for node in graph.walk())]
+    graphs = [graph for graph in model.graphs if graph.find(*_WITH_TANH, nested=True)]
     if graphs and not context.target.has(_FUSED):
         return [f"{context.target.name} has no UNIDIRECTIONAL_SEQUENCE_LSTM"]
     if graphs and any(node.effect or ((cell := node.trait(Recurrent)) and cell.streams) for node in model.walk()):

@@ -196,7 +196,7 @@ def _as_slices(split: Node, b: RuleBuilder) -> list[Value] | None:
 @graph_pass("fuse-into-layers", Phase.FUSE, runs=Runs.CLEANUP, priority=Fuse.COMPOSITION)
 def absorb_shuffles(model: Model, context: Context) -> None:
     for graph in model.all_graphs() if model.dialect == "onnx" else ():
-        if not any(node.op == "tf.GatherV2" and _picked(node.output) for node in graph.nodes):
+        if not any(_picked(node.output) for node in graph.find("tf.GatherV2")):
             continue
         for node in graph.nodes:
             if node.op in ("tf.Split", "tf.SplitV") and (parts := _as_slices(node, b := RuleBuilder(context))):

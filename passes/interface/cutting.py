@@ -93,7 +93,7 @@ def _steers_or_writes(node: Node) -> bool:
 
 def feed_piped_defaults(graph: Graph, context: Context) -> None:
     """A default that comes from an input pipeline, or that nothing else could replace as an input, is one."""
-    defaults = [node for node in graph.nodes if node.op == DEFAULTED]
+    defaults = graph.find(DEFAULTED)
     run = graph.ancestors(value.node for value in graph.outputs) if defaults else set()
     defaults = [node for node in defaults if node in run]
     if any(node.op in FEEDERS for node in run):
@@ -119,9 +119,8 @@ def drop_unreachable(model: Model, graph: Graph, is_cut: bool, context: Context)
 def _drop_unread_state(graph: Graph) -> list[Node]:
     """Remove the writes to variables that the outputs no longer read."""
     writes: dict[object, list[Node]] = {}
-    for node in graph.nodes:
-        if node.op == "tfl.ASSIGN_VARIABLE":
-            writes.setdefault(node.inputs[0].node.attrs.get("shared_name"), []).append(node)
+    for node in graph.find("tfl.ASSIGN_VARIABLE"):
+        writes.setdefault(node.inputs[0].node.attrs.get("shared_name"), []).append(node)
     pending = [value.node for value in graph.outputs]
     pending += [node for node in graph.nodes if node.graphs and node.total_effect == Effect.WRITES]
     seen: set[Node] = set()

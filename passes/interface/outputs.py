@@ -78,7 +78,7 @@ def likely_outputs(graph: Graph) -> Results:
 
 def _without_by_products(graph: Graph, ends: list[Node], of_data: set[Node], is_unpruned: bool) -> list[Node]:
     """A graph that was never pruned holds sizes, predicates, lists and loop values that nobody asked for."""
-    predicates = {predicate_of(node) for node in graph.nodes if node.op in SWITCHES}
+    predicates = {predicate_of(node) for node in graph.find(*SWITCHES)}
 
     def is_by_product(node: Node) -> bool:
         source = through_identities(node.output)

@@ -96,7 +96,7 @@ def set_tensor(model: Model, value: Value, name: str, given: Any, context: Conte
 
 def set_tflite_variable(model: Model, name: str, given: Any, context: Context) -> bool:
     """Replace a .tflite's resource variable by a constant. Returns whether there is one of that name."""
-    handles = [node for node in model.walk() if node.op == "tfl.VAR_HANDLE" and node.attrs.get("shared_name") == name]
+    handles = [node for node in model.find("tfl.VAR_HANDLE") if node.attrs.get("shared_name") == name]
     for handle in handles:
         graph = graph_holding(handle)
         for user, _ in handle.output.uses:
@@ -112,7 +112,7 @@ def set_tflite_variable(model: Model, name: str, given: Any, context: Context) -
 
 def revive_frozen_state(model: Model, graph: Graph) -> None:
     """A constant that a run writes to was a variable before a naive freeze. Only moving averages were meant to stop."""
-    if not any(is_write(node.op) for node in graph.nodes):
+    if not graph.find(is_write):
         return
     handles = Handles(graph)
     for node, writes in handles.writes.items():
@@ -125,7 +125,7 @@ def revive_frozen_state(model: Model, graph: Graph) -> None:
 def take_initial_state(model: Model, graph: Graph, context: Context) -> None:
     """State that no checkpoint holds starts as its initializer says, if that is constant. Weights never do."""
     known = {name for name, variable in model.variables.items() if variable.initial is not None}
-    if all(node.name in known for node in graph.nodes if node.op in VARIABLES):
+    if all(node.name in known for node in graph.find(*VARIABLES)):
         return
     handles, run = Handles(graph), graph.ancestors(value.node for value in graph.outputs)
     first_run = Prediction(graph).dead if any(node.op in IS_INITIALIZED for node in run) else set()

@@ -30,7 +30,7 @@ from .ops import CONVERTERS
 def make_lists_dense(model: Model, context: Context) -> None:
     """Reserve -> while(SetItem) -> Stack   =>   zeros -> while(DynamicUpdateSlice)"""
     for index, graph in enumerate(model.graphs):
-        nodes = [node for node in graph.walk() if node.op in CONVERTERS]
+        nodes = graph.find(*CONVERTERS, nested=True)
         is_needed = any(node.op == "tf.TensorListSelect" or context.target.objection(node) for node in nodes)
         if not nodes or not (is_needed or "dense-lists" in context.requested or "grows" in _attributes(nodes)):
             continue

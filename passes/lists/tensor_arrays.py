@@ -28,7 +28,7 @@ def arrays_to_lists(model: Model, context: Context) -> None:
 
     TensorArray -> Write -> Gather   =>   TensorListReserve -> TensorListSetItem -> TensorListGather
     """
-    ops = {node.op for node in model.walk() if _kind(node)}
+    ops = {node.op for node in model.find(_ARRAY_OP.fullmatch)}
     keeps_loops = context.target.has("while") and "unroll" not in context.requested
     if not ops or (all(map(context.target.has, ops)) and keeps_loops and "dense-lists" not in context.requested):
         return

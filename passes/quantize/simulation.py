@@ -85,7 +85,7 @@ def dequantize_model(model: Model, context: Context) -> None:
 
     QUANTIZE -> int8 CONV_2D -> DEQUANTIZE   =>   clip and round -> float CONV_2D -> clip and round
     """
-    entries = [node for node in model.walk() if node.op == "tfl.QUANTIZE"]
+    entries = model.find("tfl.QUANTIZE")
     if not context.target.has("tfl.QUANTIZE"):
         # Quantized outputs could not be made from floats, so a model with 8-bit inputs is left to switch-signedness.
         entries = [node for node in entries if node.inputs[0].dtype in FLOATS]

@@ -33,7 +33,7 @@ def equalize(context: Context) -> None:
 
     CONV_2D(w) -> RELU -> MAX_POOL_2D -> CONV_2D(v)   =>   CONV_2D(w * s) -> RELU -> MAX_POOL_2D -> CONV_2D(v / s)
     """
-    layers = [node for node in context.model.walk() if node.op in _READERS and integers.scaling(node)]
+    layers = [node for node in context.model.find(*_READERS) if integers.scaling(node)]
     layers = [node for node in layers if node.inputs[1].const is not None and not node.is_quantized]
     sharers = Counter(weights_key(node.inputs[1]) for node in layers)
     free = {node for node in layers if sharers[weights_key(node.inputs[1])] == 1}

@@ -94,7 +94,7 @@ class Statistics:
     def __init__(self, model: Model) -> None:
         self.tails: dict[Value, Tails] = defaultdict(Tails)
         self.moments: dict[Hashable, Moments] = defaultdict(Moments)
-        self.least_peaks = {node.inputs[0]: np.inf for node in model.walk() if node.op == "tfl.SOFTMAX"}
+        self.least_peaks = {node.inputs[0]: np.inf for node in model.find("tfl.SOFTMAX")}
         self._ran: set[Graph | Node | None] = set()
         self._random = np.random.default_rng(0)
         self._layers: dict[Value, list[tuple[Node, Value]]] = defaultdict(list)

@@ -37,7 +37,7 @@ def count_in_float(model: Model, context: Context) -> None:
     """
     if context.target.dialect != "tfl" or not context.target.has("tfl.CAST"):
         return
-    for loop in [node for node in model.walk() if node.op == "while"]:
+    for loop in model.find("while"):
         for node in loop.graphs[1].nodes:
             if _is_refused_sum(node, context) and all(_is_small(loop, value) for value in (*node.inputs, node.output)):
                 b = RuleBuilder(context)

@@ -133,7 +133,7 @@ def scale_squares(model: Model, context: Context) -> None:
 
     Square -> Mean -> Add(eps) -> Rsqrt   =>   rsqrt(mean((x / s)^2) + eps / s^2) / s
     """
-    totals = [node for node in model.walk() if node.op in ("tf.Mean", "tf.Sum")] if computes_in_float16(context) else []
+    totals = model.find("tf.Mean", "tf.Sum") if computes_in_float16(context) else []
     for total in totals:
         if total.graph is None or total.output.dtype != "float32" or not total.inputs[0].type.is_static:
             continue

@@ -33,7 +33,7 @@ def shrink_masks(model: Model, context: Context) -> None:
                     if (carriers := _way_to_softmax(user, slot)) is not None:
                         shrunk = _shrink(graph, user, slot, size, context)
                         masks |= dict.fromkeys([shrunk, *carriers], size)
-        for node in [node for node in graph.nodes if node.op in _SUMS]:
+        for node in graph.find(*_SUMS):
             _wipe_scores(graph, node, masks, context)
 
 

@@ -22,7 +22,7 @@ def protect_shared_tensors(model: Model, context: Context) -> None:
     """
     if Quirk.OVERWRITES_VIEWS not in context.target.quirks:
         return
-    for node in [node for node in model.walk() if node.op in _OVERWRITING]:
+    for node in model.find(*_OVERWRITING):
         graph = node.graph
         assert graph is not None
         for slot, operand in enumerate(node.inputs):

@@ -32,7 +32,7 @@ from .types import FAKE, faked_type, type_of
 @graph_pass(NAME, Phase.FUSE, priority=Fuse.SOURCE_SCALES)
 def keep_quantization(model: Model, context: Context) -> None:
     """Dequantize -> Conv2D -> BiasAdd -> Relu -> Quantize   =>   int8 CONV_2D"""
-    if not any(node.op in (QUANTIZE, DEQUANTIZE, *FAKE) for node in model.walk()):
+    if not model.find(QUANTIZE, DEQUANTIZE, *FAKE):
         return
     if context.target.dialect == "tfl" and model.dialect != "tfl":
         dtype = _kernel_type(model)
@@ -67,7 +67,7 @@ def _kernel_type(model: Model) -> str:
 
 def _name_float_layers(model: Model, context: Context) -> None:
     names = [node.source[1] or node.name for node, weights in _weighted(model) if not weights.is_quantized]
-    if names and any(node.op == "tfl.QUANTIZE" for node in model.walk()):
+    if names and model.find("tfl.QUANTIZE"):
         more = f" and {len(names) - 1} more" if len(names) > 1 else ""
         why = "an integer kernel needs 8-bit weights, and fixed 8-bit scales right before and after it"
         context.warn(f"the layer '{names[0]}'{more} will compute in float: {why}")

@@ -23,6 +23,7 @@ from surgery.ext import (
 )
 
 from ..order import Simplify, Structure
+from ..training.editing import keeping_order
 
 simplify = partial(rule, "simplify", phase=Phase.SIMPLIFY)
 
@@ -48,9 +49,8 @@ def drop_identity(node: Node, b: RuleBuilder) -> Value:
 def drop_plain_identities(model: Model, context: Context) -> None:
     """A frozen graph has one for each weight. Those that keep nothing in order go at once, which is far quicker."""
     for graph in model.all_graphs() if model.dialect == "tf" else ():
-        found = [node for node in graph.ordered() if node.op == "tf.Identity" and len(node.inputs) == 1]
-        ordered = {node for edge in graph.ordering_edges() for node in edge} if found else set()
-        if plain := [node for node in found if node not in ordered]:
+        found, tied = graph.find("tf.Identity", ordered=True), keeping_order(graph)
+        if plain := [node for node in found if len(node.inputs) == 1 and node not in tied]:
             graph.bypass({node.output: node.inputs[0] for node in plain})
             context.record(plain)
 

@@ -38,5 +38,5 @@ def transpose_to_reshape(node: Node, b: RuleBuilder) -> Value | None:
 def relayout_regions(model: Model, context: Context) -> None:
     """Transpose -> Relu -> Add -> Transpose back   =>   Relu -> Add"""
     for graph in list(model.all_graphs()):
-        if any(node.op == "tf.Transpose" for node in graph.nodes):
+        if graph.find("tf.Transpose"):
             Regions(HUB, context).improve(graph)

@@ -36,19 +36,11 @@ def speed_up(model: Model, context: Context) -> None:
     """Give a model that is converted for LiteRT the forms that XNNPACK runs fastest. Name it to do so for a .tflite."""
     if not wants_speed(context):
         return
-    layer_ops = set(ops_with(Layer, "tfl"))
     # Any other open size depends on the data. XNNPACK fails on some empty tensors, so those ops stay out of it.
     takes_open_sizes = not all(x.type.is_static for x in model.graph.inputs)
     for graph in list(model.all_graphs()):
-        if any(node.op in layer_ops for node in graph.nodes):  # else XNNPACK has little to gain
+        if graph.find(*ops_with(Layer, "tfl")):  # else XNNPACK has little to gain
             _improve(graph, context, takes_open_sizes)
-
-
-def _by_op(graph: Graph) -> dict[str, list[Node]]:
-    found: dict[str, list[Node]] = {}
-    for node in graph.nodes:
-        found.setdefault(node.op, []).append(node)
-    return found
 
 
 def _is_static(node: Node) -> bool:
@@ -56,14 +48,10 @@ def _is_static(node: Node) -> bool:
 
 
 def _improve(graph: Graph, context: Context, takes_open_sizes: bool) -> None:
-    nodes = _by_op(graph)
-    for node in nodes.get("tfl.CONV_2D", ()):
+    for node in graph.find("tfl.CONV_2D"):
         if node.graph is graph:
             layers.merge_siblings(node, context)
-    revision = -1
     for rewrite, ops in _STEPS:
-        if revision != context.revision:
-            nodes, revision = _by_op(graph), context.revision
-        for node in (node for op in ops.split() for node in nodes.get(f"tfl.{op}", ())):
+        for node in [node for op in ops.split() for node in graph.find(f"tfl.{op}")]:
             if node.graph is graph and is_float(node) and (takes_open_sizes or _is_static(node)):
                 try_rewrite(node, rewrite, context)

@@ -61,7 +61,7 @@ def raise_variables(model: Model, context: Context) -> None:
         else:
             replace(node, b, b.emit("state.write", value, effect=Effect.WRITES, variable=name))
     for graph in model.all_graphs():
-        handles = [node for node in graph.nodes if node.op == _HANDLE]
+        handles = graph.find(_HANDLE)
         for handle in handles:
             handle.effect = Effect.NONE
             for follower in graph.control_outputs(handle):

@@ -44,7 +44,7 @@ def state_to_io(model: Model, context: Context) -> None:
             context.warn(f"feed each run's '{stem}_out' to the next run's '{stem}_in'; {_describe_start(initial)}")
         if removed:
             context.record(removed)
-    if any(node.op == "tfl.VARIABLE_TENSOR" for node in model.walk()):
+    if model.find("tfl.VARIABLE_TENSOR"):
         context.warn("the state inside fused recurrent ops stays where it is; it needs no resource variables")
 
 

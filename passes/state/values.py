@@ -11,7 +11,7 @@ READ, WRITE = "state.read", "state.write"
 
 def accesses(graph: Graph) -> list[Node]:
     """The reads and writes in a graph and in all that is nested in it."""
-    return [node for node in graph.walk() if node.op in (READ, WRITE)]
+    return graph.find(READ, WRITE, nested=True)
 
 
 def variables_in(node: Node, op: str | None = None) -> list[str]:
@@ -53,7 +53,7 @@ def carry_through(node: Node, names: Collection[str], current: dict[str, Value],
 
 def written_in_condition(graph: Graph) -> set[str]:
     """Variables that a loop's condition writes. It has no result that could carry them."""
-    loops = (node for node in graph.walk() if node.op == "while")
+    loops = graph.find("while", nested=True)
     return {inner["variable"] for loop in loops for inner in accesses(loop.graphs[0]) if inner.op == WRITE}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from surgery.ext import Context, Decline, Graph, Model, Node, Phase, RuleBuilder, Runs, Value, graph_pass, rule
 
-from .editing import add_constant, pass_through, splice
+from .editing import add_constant, keeping_order, pass_through, splice
 from .prediction import Prediction
 from .vocabulary import MERGES, SELECTS, SWITCHES
 
@@ -25,7 +25,7 @@ def remove_dead_branches(model: Model, context: Context) -> None:
 def resolve_branches(view: Prediction, context: Context) -> None:
     """Leave only what runs in the graph of `view`, and in those nested in it. The view is stale afterwards."""
     graph = view.graph
-    live = [node for node in graph.nodes if (node.graphs or node.op in SELECTS) and node not in view.dead]
+    live = [node for node in graph.find("if", "while", *SELECTS) if node not in view.dead]
     outcomes = {node: view.truth(node.inputs[0]) for node in live if node.op != "while"}
     for nested in [nested for node in live if node.graphs for nested in view.nested(node)]:
         resolve_branches(nested, context)
@@ -53,10 +53,10 @@ def _resolve_switches(view: Prediction) -> list[Node]:
             graph.replace_uses(node.outputs[1], add_constant(node, np.array(side, np.int32)))
     dead = [node for node in graph.nodes if node in view.dead]
     graph.discard(dead)
-    ordered = {node for edge in graph.ordering_edges() for node in edge}
+    tied = keeping_order(graph)
     ways = {node: (0, side) if node.op in SWITCHES else (side, 0) for node, side in view.taken.items()}
     for node, (operand, result) in ways.items():
-        if node in ordered:
+        if node in tied:
             pass_through(node, node.inputs[operand], result)
     graph.bypass({node.outputs[result]: node.inputs[operand] for node, (operand, result) in ways.items() if node.graph})
     return [*view.taken, *dead]
@@ -64,10 +64,8 @@ def _resolve_switches(view: Prediction) -> list[Node]:
 
 def _drop_dead_operands(graph: Graph, view: Prediction) -> None:
     """A Merge of three or more may lose an operand and still have a choice."""
-    for node in graph.nodes:
-        if node.op not in MERGES or node in view.dead or node in view.taken:
-            continue
-        if any(map(view.is_dead, node.inputs)):
+    for node in graph.find(*MERGES):
+        if node not in view.dead and node not in view.taken and any(map(view.is_dead, node.inputs)):
             if node.outputs[1].uses:
                 raise Decline(f"the Merge '{node.name}' reports which of several live operands it took")
             graph.set_inputs(node, [value for value in node.inputs if not view.is_dead(value)])

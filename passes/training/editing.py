@@ -61,6 +61,11 @@ def pass_through(node: Node, value: Value, result: int = 0) -> None:
     graph.discard([node])
 
 
+def keeping_order(graph: Graph) -> set[Node]:
+    """The nodes at either end of an ordering edge, which `Graph.bypass` cannot take."""
+    return {node for edge in graph.ordering_edges() for node in edge}
+
+
 def through_identities(value: Value) -> Value:
     while value.node.op in IDENTITIES:
         value = value.node.inputs[0]

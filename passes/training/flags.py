@@ -68,17 +68,13 @@ def training_flags(model: Model, graph: Graph, ignored: Container[str] = ()) -> 
 def _settings(graph: Graph) -> list[Value]:
     """The tensors that a user could set, and that a condition or a dropout rate may be computed from."""
     # A flag may also be cast to a number that weighs the two modes.
-    pending = [node.output for node in graph.nodes if node.op in (INPUT, DEFAULTED) and node.output.dtype == "bool"]
+    pending = [node.output for node in graph.find(INPUT, DEFAULTED) if node.output.dtype == "bool"]
+    pending += {node.inputs[1] for node in graph.find(*SWITCHES)}
+    pending += [node.inputs[0] for node in graph.find(*SELECTS)]
+    pending += [operand for node in graph.find("if", "while") for operand in node.inputs]
     view = Prediction(Graph())
-    for node in graph.nodes:
-        if node.op in SWITCHES:
-            pending.append(node.inputs[1])
-        elif node.op in SELECTS:
-            pending.append(node.inputs[0])
-        elif node.graphs:
-            pending += node.inputs
-        elif node.op in UNIFORM_NOISE:
-            pending += dropout.settings if (dropout := find_dropout(node, view)) else ()
+    for node in graph.find(*UNIFORM_NOISE):
+        pending += dropout.settings if (dropout := find_dropout(node, view)) else ()
     seen: set[Node] = set()
     while pending:
         node = pending.pop().node

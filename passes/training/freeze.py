@@ -47,7 +47,7 @@ def freeze(model: Model, context: Context) -> None:
         resolve_branches(view, context)
         _stop_stray_updates(model, averages, context)
         _freeze_variables(model, graph, context)
-        if any(node.op in UNIFORM_NOISE for node in graph.walk()):
+        if graph.find(*UNIFORM_NOISE, nested=True):
             remove_idle_dropout(Prediction(graph), context)
         _refuse_feeders(graph)
 
@@ -55,9 +55,8 @@ def freeze(model: Model, context: Context) -> None:
 def _remove_diagnostics(graph: Graph, context: Context) -> None:
     """Asserts, printing, and summaries that nothing reads."""
     removed = []
-    for node in graph.walk():
-        is_unread_summary = is_summary(node.op) and not any(value.is_used for value in node.outputs)
-        if node.op in CHECKS or is_unread_summary:
+    for node in graph.find(*CHECKS, is_summary, nested=True):
+        if node.op in CHECKS or not any(value.is_used for value in node.outputs):
             _leave_only_order(node)
             removed.append(node)
     if removed:
@@ -95,16 +94,15 @@ def _as_typed(array: Array) -> str:
 
 
 def _take_defaults(graph: Graph, context: Context) -> None:
-    for node in graph.walk():
-        if node.op == DEFAULTED:
-            context.assume(f"'{node.name}' keeps its default value; name it in --inputs to feed it")
-            pass_through(node, node.inputs[0])
-            context.record([node])
+    for node in graph.find(DEFAULTED, nested=True):
+        context.assume(f"'{node.name}' keeps its default value; name it in --inputs to feed it")
+        pass_through(node, node.inputs[0])
+        context.record([node])
 
 
 def _running_updates(view: Prediction) -> dict[Node, str]:
     """The moving-average updates outside the dead branches, each with its variable."""
-    writes = [node for node in view.graph.nodes if is_write(node.op) and node not in view.dead]
+    writes = [node for node in view.graph.find(is_write) if node not in view.dead]
     if not writes:
         return {}
     handles = Handles(view.graph)
@@ -145,10 +143,9 @@ def _freeze_variables(model: Model, graph: Graph, context: Context) -> None:
 
 def _refuse_feeders(graph: Graph) -> None:
     blockers = []
-    for node in graph.nodes:
-        if node.op in FEEDERS:
-            tensors = shlex.quote(",".join(value.label for value in node.outputs if value.is_used))
-            reason = "it takes its data from an input pipeline, which runs only during training"
-            blockers.append(Blocker(node.op.removeprefix("tf."), (node.name,), reason, advice=f"--inputs {tensors}"))
+    for node in graph.find(*FEEDERS):
+        tensors = shlex.quote(",".join(value.label for value in node.outputs if value.is_used))
+        reason = "it takes its data from an input pipeline, which runs only during training"
+        blockers.append(Blocker(node.op.removeprefix("tf."), (node.name,), reason, advice=f"--inputs {tensors}"))
     if blockers:
         raise Refusal("The outputs depend on an input pipeline, which has to be cut away.", blockers)

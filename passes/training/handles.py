@@ -37,18 +37,11 @@ class Handles:
 
     def __init__(self, graph: Graph) -> None:
         self.variable_of: dict[Value, Node] = {}
-        self.writes: dict[Node, list[Node]] = {}
+        self.writes: dict[Node, list[Node]] = {node: [] for node in graph.find(*VARIABLES, nested=True)}
         self.handing_on: set[tuple[Node, int]] = set()
-        self._owner: dict[Graph, Node] = {}
+        self._owner = {nested: node for node in graph.walk() for nested in node.graphs} if graph.nested else {}
         self._entangled: dict[Node, Value] = {}
-        writers = []
-        for node in graph.walk():
-            for nested in node.graphs:
-                self._owner[nested] = node
-            if node.op in VARIABLES:
-                self.writes[node] = []
-            elif node.inputs and is_write(node.op):
-                writers.append(node)
+        writers = [node for node in graph.find(is_write, nested=True) if node.inputs]
         for node in writers:
             if (root := self._root(node.inputs[0])).op == CONST:
                 self.writes[root] = []
@@ -144,9 +137,7 @@ def handed_on(value: Value) -> Value:
 def share_predicates(graph: Graph) -> None:
     """A condition on a variable reads it anew for each Switch. Let those that wait for the same nodes read it once."""
     shared: dict[tuple[Value, frozenset[Node]], Value] = {}
-    for node in graph.nodes if any(node.op in VARIABLES for node in graph.nodes) else ():
-        if node.op not in SWITCHES:
-            continue
+    for node in graph.find(*SWITCHES) if graph.find(*VARIABLES) else ():
         source, leaders = node.inputs[1], node.after
         while source.node.op in IDENTITIES or source.node.op == READ:
             leaders += source.node.after

@@ -40,7 +40,7 @@ class Prediction:
         self.taken: dict[Node, int] = {}
         self._values: dict[Value, Array | None] = dict(given or {})
         self._nested: dict[Node, list[Prediction]] = {}
-        if any(node.op in SWITCHES for node in graph.nodes):
+        if graph.find(*SWITCHES):
             self._find_dead()
 
     def value(self, wanted: Value) -> Array | None:

@@ -72,7 +72,7 @@ class _Table:
 @graph_pass("freeze-tables", Phase.STRUCTURE, priority=Structure.TABLES)
 def freeze_tables(model: Model, context: Context) -> None:
     """Turn a lookup table that is only read into constants and a search."""
-    if not any(node.op in tables.TABLES for node in model.walk()):
+    if not model.find(*tables.TABLES):
         return
     found, unclear = _tables_of(model)
     blockers = []
@@ -89,7 +89,7 @@ def freeze_tables(model: Model, context: Context) -> None:
             blockers.append(_blocker(table, unclear))
     if blockers:
         raise Refusal(f"{model.name} cannot be repaired: a lookup table would lose its contents.", blockers)
-    for call in [node for node in model.walk() if node.op == "tfl.CALL_ONCE" and not node.graphs[0].nodes]:
+    for call in [node for node in model.find("tfl.CALL_ONCE") if not node.graphs[0].nodes]:
         graph_holding(call).remove(call)
         context.record([call])
 

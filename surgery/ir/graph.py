@@ -6,7 +6,7 @@ five times as much per edge, and importing it takes longer than most repairs.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain
 from operator import attrgetter
@@ -21,6 +21,7 @@ _CONTROL = -1  # the key of an ordering edge; a data edge's key is the operand's
 _READS = Effect.READS  # an enum's members are slow to look up
 _Adjacency = dict[Node, dict[Node, dict[int, Any]]]  # by node, neighbour and key
 _NO_DATA: Mapping[str, Any] = MappingProxyType({})
+OpChoice = str | Callable[[str], object]  # an op's name, or a test of names
 
 
 @cache
@@ -56,6 +57,9 @@ class Graph:
         self._entering: _Adjacency = {}
         self._waiting: dict[Node, None] = {}  # the few nodes that an ordering edge has ever entered
         self._order: list[Node] | None = None  # the last topological order, until an edit outdates it
+        # Most searches find nothing, and these say so without a walk. Removing a node leaves them as they are.
+        self._ops: set[str] = set()
+        self._nests = False
 
     @property
     def port_names(self) -> list[str]:
@@ -74,17 +78,34 @@ class Graph:
     def node_count(self) -> int:
         return len(self._nodes)
 
+    @property
+    def nested(self) -> list[Graph]:
+        """The graphs of its own nodes."""
+        return [graph for node in self._nodes for graph in node.graphs] if self._nests else []
+
     def graphs(self) -> Iterator[Graph]:
         """This graph, then every graph nested in it."""
         pending = [self]
         while pending:
             graph = pending.pop()
             yield graph
-            pending += [nested for node in graph._nodes if node.graphs for nested in node.graphs]
+            pending += graph.nested
 
     def walk(self) -> Iterator[Node]:
         """Every node, nested ones included."""
         return chain.from_iterable(graph.nodes for graph in self.graphs())
+
+    def find(self, *ops: OpChoice, nested: bool = False, ordered: bool = False) -> list[Node]:
+        """The nodes of some ops. With `nested`, those of nested graphs follow. `ordered` is as the method."""
+        if nested:
+            return [node for graph in self.graphs() for node in graph.find(*ops, ordered=ordered)]
+        wanted = self._ops.intersection(ops).union(*[filter(test, self._ops) for test in ops if callable(test)])
+        return [node for node in (self.ordered() if ordered else self._nodes) if node.op in wanted] if wanted else []
+
+    def reindex(self) -> None:
+        """Let `find` and `nested` catch up with nodes that were given another op or graphs in place."""
+        self._ops = {node.op for node in self._nodes}
+        self._nests = any(node.graphs for node in self._nodes)
 
     def uses(self, value: Value) -> list[tuple[Node, int]]:
         leaving = self._leaving[value.node].items()
@@ -126,6 +147,9 @@ class Graph:
         """Add a detached node whose operands are already in this graph."""
         node.graph, self._order = self, None
         self._nodes[node], self._leaving[node], self._entering[node] = _NO_DATA, {}, {}
+        self._ops.add(node.op)
+        if node.graphs:
+            self._nests = True
         if node.inputs:
             self._connect_operands(node)
         return node

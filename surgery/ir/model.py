@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .graph import Graph
+from .graph import Graph, OpChoice
 from .node import Node
 from .types import Array, Type
 
@@ -72,6 +72,10 @@ class Model:
 
     def walk(self) -> Iterator[Node]:
         return chain.from_iterable(graph.walk() for graph in self.graphs)
+
+    def find(self, *ops: OpChoice) -> list[Node]:
+        """The nodes of some ops, nested ones included."""
+        return [node for graph in self.all_graphs() for node in graph.find(*ops)]
 
     def copy(self) -> Model:
         graphs = [graph.copy() for graph in self.graphs]

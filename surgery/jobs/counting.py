@@ -24,8 +24,8 @@ def ops_as_read(model: Model) -> Counter[str]:
         if identity not in seen:
             seen.add(identity)
             counts.update([node.op for node in graph.nodes])
-            callers = graph.nodes if model.functions else [node for node in graph.nodes if node.graphs]
-            pending += [called for node in callers for called in _called(node, model)]
+            pending += graph.nested
+            pending += [called for node in graph.nodes for called in _called(node, model)] if model.functions else []
     return _named(counts, model.format)
 
 
@@ -37,8 +37,7 @@ def ops_as_written(model: Model, format: str, path: Path, limits: Limits) -> Cou
 
 
 def _called(node: Node, model: Model) -> Iterator[Graph]:
-    yield from node.graphs
-    for named in (node.op.removeprefix("tf."), *node.attrs.values()) if model.functions else ():
+    for named in (node.op.removeprefix("tf."), *node.attrs.values()):
         for name in named if isinstance(named, list | tuple) else [named]:
             if isinstance(name, str) and name in model.functions:
                 yield model.functions[name]

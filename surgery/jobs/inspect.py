@@ -62,14 +62,14 @@ def _entry_outputs(graph: Graph) -> list[dict[str, Any]]:
 def _state(model: Model, repaired: Model) -> list[str]:
     """What lasts between runs. A TensorFlow graph's weights are variables too, so only those that stay count."""
     names = [node["variable"] for node in repaired.walk() if node.op.startswith("state.")]
-    names += [node.get("shared_name") or node.name for node in model.walk() if node.op == "tfl.VAR_HANDLE"]
-    names += [node.output.label for node in model.walk() if node.op == "tfl.VARIABLE_TENSOR"]
+    names += [node.get("shared_name") or node.name for node in model.find("tfl.VAR_HANDLE")]
+    names += [node.output.label for node in model.find("tfl.VARIABLE_TENSOR")]
     return list(dict.fromkeys(names))
 
 
 def _constants(model: Model) -> list[Value]:
     graphs = [*model.all_graphs(), *model.functions.values()]
-    return [node.output for graph in graphs for node in graph.nodes if node.op == CONST]
+    return [node.output for graph in graphs for node in graph.find(CONST)]
 
 
 def _quantization(model: Model) -> str:

@@ -158,7 +158,7 @@ def _cut(bindings: Bindings, graph: Graph, early: set[Node], late: set[Node]) ->
     With them comes the sentence that says what is left to the user.
     """
     varying = _reached([value.node for value in graph.inputs], _users)
-    entries = [node for node in graph.nodes if node.op in ("tf.Enter", "tf.RefEnter")]
+    entries = graph.find("tf.Enter", "tf.RefEnter")
     in_loops = _reached(entries, lambda node: [] if node.op.endswith("Exit") else _users(node))
 
     def is_port(value: Value) -> bool:

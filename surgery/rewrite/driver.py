@@ -31,9 +31,8 @@ def sweep(graph: Graph, rules: RuleIndex, context: Context, infer: bool = True, 
 
     Nested graphs are visited too. With `revisit`, so are the nodes that a rule builds.
     """
-    if not (infer or any(rules[node.op] or node.graphs for node in graph.nodes)):
-        return
-    pending = [(node, 0) for node in reversed(graph.ordered()) if node.op != CONST]
+    visited = graph.ordered() if infer or graph.nested else graph.find(rules.__getitem__, ordered=True)
+    pending = [(node, 0) for node in reversed(visited) if node.op != CONST]
     b = RuleBuilder(context)  # most rules only look, so one builder serves many
     while pending:
         node, generation = pending.pop()

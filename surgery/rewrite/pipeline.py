@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import Decline, PassError, Refusal, SurgeryError
 from ..ir import CONST, INPUT, NONE, Model, infer_graph
 from ..ir.validation import structural_fault
+from ..plugins import is_built_in
 from ..runtimes.registry import Quirk
 from ..targets.unquantized import before_quantizing
 from . import Context, Failure, GraphPass, Legalizer, Pass, Phase, Rule, RuleIndex, sweep
@@ -111,10 +112,12 @@ def _run_step(context: Context, step: Sequence[Pass], infer: bool, revisit: bool
     def run() -> None:
         if isinstance(step[0], GraphPass):
             step[0].function(context.model, context)
-            return
-        rules = RuleIndex([item for item in step if isinstance(item, Rule)])
-        for graph in context.model.graphs:
-            sweep(graph, rules, context, infer, revisit)
+        else:
+            rules = RuleIndex([item for item in step if isinstance(item, Rule)])
+            for graph in context.model.graphs:
+                sweep(graph, rules, context, infer, revisit)
+        for graph in () if all(map(is_built_in, step)) else context.model.all_graphs():
+            graph.reindex()  # a plug-in may have assigned to a node's `op`
 
     return _observed(context, step[0].name, run)
 
@@ -183,7 +186,7 @@ def _legalize(context: Context, phase: Phase) -> list[Failure]:
             _run_step(context, step, infer=False)
     _observed(context, "legalize", run)
     for (name, op), reason in () if failures else context.declined.items():
-        if name in context.requested and any(node.op == op for node in context.model.walk()):
+        if name in context.requested and context.model.find(op):
             context.warn(f"{name} left {op} as it is: {reason}")
     return failures
 

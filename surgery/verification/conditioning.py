@@ -82,7 +82,7 @@ def _dithered_run(side: Side, trial: Trial, exact_grids: Set[float | str], seed:
     random = np.random.default_rng(seed)
     if side.subject.weight_grids - exact_grids:
         side = side_of_copy(side.subject.model.copy(), side)
-        for value in (node.output for node in side.subject.model.walk() if node.op == CONST):
+        for value in (node.output for node in side.subject.model.find(CONST)):
             array = value.const
             if array is not None and grid_of(value, array) and grids_of(value.type) - exact_grids:
                 value.node.attrs["value"] = _dithered(value, array, random)

@@ -127,7 +127,7 @@ def _run(model: Model, runs: Sequence[Sequence[Array]], like: Side, workers: Wor
 
 def _widest_range_within(node: Node) -> float:
     """A loop or a branch may give floats that it has computed in integers."""
-    types = (inner.inputs[0].type for graph in node.graphs for inner in graph.walk() if inner.op == "tfl.DEQUANTIZE")
+    types = (inner.inputs[0].type for graph in node.graphs for inner in graph.find("tfl.DEQUANTIZE", nested=True))
     return max((max(t.quant.scale) * 256 ** numpy_dtype(t.dtype).itemsize for t in types if t.quant), default=0.0)
 
 

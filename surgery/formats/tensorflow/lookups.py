@@ -46,17 +46,16 @@ def fill_tables(
     limits: Limits,
 ) -> None:
     """Note on each table what it holds when the model has been initialized, or why that cannot be told."""
-    nodes = model.graph.nodes
-    if not any(node.op in TABLES or (node.op in CALLS and _gives_resource(node)) for node in nodes):
+    namesakes = model.graph.find(*TABLES)
+    if not namesakes and not any(map(_gives_resource, model.graph.find(*CALLS))):
         return
     files = {asset.tensor_info.name.partition(":")[0]: asset.filename for asset in assets}
     finder = _Finder(model, checkpoint, files, folder, limits)
-    initializing = model.graph.ancestors(node for node in nodes if "init_all_tables" in node.name)
+    initializing = model.graph.ancestors(node for node in model.graph.nodes if "init_all_tables" in node.name)
     fillers: dict[Hashable, list[_Filler]] = {}
     for filler in finder.fillers(model.graph, _Scope({})):
         if filler.node.op in FILLERS or filler.node in initializing:
             fillers.setdefault(identity_of(filler.table), []).append(filler)
-    namesakes = [node for node in nodes if node.op in TABLES]
     for identity, own in fillers.items():
         try:
             note: dict[str, Any] = {CONTENTS: finder.contents(own)}

@@ -46,7 +46,7 @@ class _Sources:
         self.variables: dict[str, Variable] = {}
         self._objects = objects.nodes
         self._checkpoint = checkpoint
-        self._constants = {node.name: node for node in model.graph.nodes if node.op == CONST}
+        self._constants = {node.name: node for node in model.graph.find(CONST)}
         self._keys = _variable_keys(checkpoint) if checkpoint else {}
 
     def node_for(self, number: int) -> Node | None:

@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 def variable_nodes(graph: Graph) -> list[Node]:
-    return [node for node in graph.nodes if node.op in VARIABLE_OPS]
+    return graph.find(*VARIABLE_OPS)
 
 
 def given_checkpoint(path: Path, limits: Limits) -> Checkpoint:

@@ -50,10 +50,10 @@ class _Writer:
         self._is_verbatim = self._origin is not None and not model.graph.outputs
         self._out = Emitter(Names(as_they_are=self._is_verbatim))
         graph = model.graph
-        self._has_raw_branches = any(node.op in ("tf.Switch", "tf.RefSwitch") for node in graph.nodes)
+        self._has_raw_branches = bool(graph.find("tf.Switch", "tf.RefSwitch"))
         outputs_wait = any(self._is_awaited(node) for node in graph.nodes)
         self._interface = Interface(self._out, Graph() if self._is_verbatim else graph, outputs_wait)
-        self._state = State(self._out, model.variables, [node for node in graph.walk() if node.op in STATE_OPS])
+        self._state = State(self._out, model.variables, graph.find(*STATE_OPS, nested=True))
         self._names = dict(self._interface.reserved)
         self._encoder = OpEncoder()
         self._tensors: dict[Value, Tensor] = {}

@@ -90,7 +90,7 @@ class _Writer:
 
     def _initializer(self) -> Subgraph | None:
         """The subgraph that gives each variable its first value."""
-        users = {node.attrs["variable"]: node for node in self._model.walk() if node.op.startswith("state.")}
+        users = {node.attrs["variable"]: node for node in self._model.find("state.read", "state.write")}
         b = Builder()
         for name, node in users.items():
             variable = self._model.variables.get(name)
