@@ -74,23 +74,26 @@ def fold_scales_and_shifts(model: Model, context: Context) -> None:
 
     Layer(x, w, bias) -> Mul(s) -> Add(t)   =>   Layer(x, w * s, bias * s + t)
     """
-    # Unrolled loops and a model's several signatures share weights as separate nodes over the same memory.
-    readers: Counter[int] = Counter()
-    for value in (node.output for node in model.find(CONST) if (node.output.rank or 0) > 1):
-        readers[_address(value)] += len(value.uses) + value.is_output
+    shared = _shared_weights(model)
     slabs = Slabs()
     for node in [node for graph in model.all_graphs() for node in graph.ordered() if node.inputs]:
         if node.graph is None or node.is_quantized or not node.outputs or node.output.dtype not in _FLOATS:
             continue
         layer = node.trait(Layer)
-        if layer and _is_foldable(node, layer) and readers[_address(node.inputs[layer.weights])] <= 1:
+        if layer and _is_foldable(node, layer) and node.inputs[layer.weights] not in shared:
             _fold(node, layer, RuleBuilder(context), slabs)
         elif node.op.startswith("tf.") and (x := live_operand(node)) and x.sole_user is node:
             _shorten(node, x, RuleBuilder(context))
 
 
-def _address(weights: Value) -> int:
-    return weights.constant().ctypes.data
+def _shared_weights(model: Model) -> set[Value]:
+    """Unrolled loops and a model's several signatures share weights as separate nodes over the same memory."""
+    constants = [node.output for node in model.find(CONST)]
+    addresses = {value: value.constant().ctypes.data for value in constants if (value.rank or 0) > 1}
+    readers: Counter[int] = Counter()
+    for value, address in addresses.items():
+        readers[address] += len(value.uses) + value.is_output
+    return {value for value, address in addresses.items() if readers[address] > 1}
 
 
 def _is_foldable(node: Node, layer: Layer) -> bool:

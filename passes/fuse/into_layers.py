@@ -93,10 +93,11 @@ def builtin_with_bias(b: RuleBuilder, convolution: Node, bias: Array) -> Value |
         return None
     if convolution.op not in _CONVOLUTIONS:
         return None
+    operand = b.const(bias, convolution.output.dtype)
     with suppress(Decline):
         for lowered in b.lower(convolution) or ():
-            operands = with_operand(lowered.node, 2, b.const(bias, lowered.dtype))
-            return _kept(b, rebuilt(b, lowered.node, operands)[0], None)
+            lowered.node.inputs = (*lowered.node.inputs[:2], operand)  # it is in no graph yet
+            return _kept(b, lowered, None)
     return None
 
 

@@ -55,10 +55,12 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="surgery", description=description, epilog=f"examples:\n{_EXAMPLES}", **style)
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    typed = list(sys.argv[1:] if argv is None else argv)
     for name, module in _COMMANDS.items():
         epilog = f"examples:\n{module.EXAMPLES}"
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, epilog=epilog, **style)
-        module.configure(command)
+        if name in typed:  # the others' flags are never looked at
+            module.configure(command)
         command.add_argument(
             "--plugin", metavar="FILE.py", action="append", default=[], help="run this file, and use what it defines"
         )
@@ -70,7 +72,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if args.command is None:
         parser.print_help(sys.stderr)
         parser.exit(2)
-    args.typed = list(sys.argv[1:] if argv is None else argv)
+    args.typed = typed
     return args
 
 

@@ -64,6 +64,7 @@ class Target:
             frozenset(runtime.quirks) if runtime and definition.quirks is None else definition.quirks or self.quirks
         )
         self._tests: dict[str, _Tests | None] = {}
+        self._computed: dict[str, bool] = {}
 
     @property
     def dialect(self) -> str:
@@ -100,7 +101,9 @@ class Target:
 
     def computes(self, op: str) -> bool:
         """Whether the target has a hub op, or an op of its own that does the same job."""
-        return self.has(op) or any(map(self.has, spellings_of(op, self.dialect)))
+        if op not in self._computed:
+            self._computed[op] = self.has(op) or any(map(self.has, spellings_of(op, self.dialect)))
+        return self._computed[op]
 
     def runtime_error(self, node: Node) -> str | None:
         """What the runtime would print on meeting a node that it refuses."""

@@ -33,7 +33,7 @@ class Form(NamedTuple):
     """
 
     op: str
-    attrs: Mapping[str, Any]
+    attrs: dict[str, Any]
     types: tuple[Type, ...]
     entries: Mapping[str, Entry]
     signature: OpSignature | None
@@ -83,7 +83,7 @@ class NodeDecoder:
                 raise LimitError(f"the {op} node '{name}' is too large: {error}") from error
             if is_small:
                 self._forms[key] = form
-        node = Node(form.op, (), form.types, dict(form.attrs), name)
+        node = Node(form.op, (), form.types, form.attrs.copy(), name)
         node.origin = NodeOrigin(encoded, form, shallow.input[:])
         node.closes_loop = op in _LOOP_CLOSERS
         return node

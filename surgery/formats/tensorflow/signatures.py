@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -31,8 +30,7 @@ class Argument(NamedTuple):
     counter: str = ""  # the attribute that says how many tensors it stands for
 
 
-@dataclass(frozen=True)
-class OpSignature:
+class OpSignature(NamedTuple):
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
     kinds: Mapping[str, str]  # of each attribute, such as "list(int)"
