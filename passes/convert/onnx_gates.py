@@ -6,7 +6,7 @@ from surgery.ext import Context, Model, Phase, RuleBuilder, Value, graph_pass, r
 
 from ..fuse.matching import adopt_sources, as_product, clipped, is_close, with_number
 from ..order import Tier
-from .onnx_nodes import built, writes_onnx
+from .onnx_nodes import built, if_legal, writes_onnx
 
 _LAST_STEPS = ("tf.Mul", "tf.RealDiv", "tf.Minimum", "tf.Maximum", "tf.ClipByValue", "tfl.MUL", "tfl.DIV")
 
@@ -32,6 +32,6 @@ def _gated(value: Value, b: RuleBuilder) -> Value | None:
         x, shift = with_number(x, "Add") or (x, 0)
         x, slope = with_number(x, "Mul") or (x, 1)
         if (slope, shift, high) != (1, 0, 1):  # a plain clip stays one
-            result = built(b, "HardSigmoid", x.type, x, alpha=slope / high, beta=shift / high)
-            return None if b.target.objection(result.node) else b.op("tf.Mul", *others, result) if others else result
+            result = if_legal(b, built(b, "HardSigmoid", x.type, x, alpha=slope / high, beta=shift / high))
+            return b.op("tf.Mul", *others, result) if result and others else result
     return None

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError, did_you_mean
+from ..formats.c_source import with_headers
 from ..plugins import Extension, installed
 from .definition import Definition, parse_definition
 from .faithful import FaithfulFlatbuffer, FaithfulGraphDef
+from .firmware import header_definition, sketch_definition
 from .onnx.families import FAMILIES, family_member
 from .onnx.target import FaithfulOnnx, OnnxTarget
 from .target import Target
@@ -119,9 +121,6 @@ def _find(name: str, folder: Path, extending: tuple[Path, ...]) -> Definition:
 
 def _parse(text: str, path: Path) -> dict[str, Any]:
     if path.suffix.lower() != ".toml":
-        from ..formats.c_source import with_headers
-        from .firmware import header_definition, sketch_definition
-
         code = with_headers(path, text, lambda header: _read_text(header, str(header)))
         if data := header_definition(code) or sketch_definition(code, _built_in):
             return data
