@@ -107,8 +107,8 @@ def _for_any_length(
     """Given no steps, ONNX Runtime crashes or returns stale memory. So it then gets one, whose results are dropped."""
     length = b.op("tf.GatherV2", b.op("tf.Shape", sequence, out_type="int64"), [0], 0)
     is_empty = b.op("tf.Equal", length, 0)
-    pads = b.op("tf.SelectV2", is_empty, np.array([0, 0, 0, 1, 0, 0], np.int64), np.zeros(6, np.int64))
-    padded = built(b, "Pad", sequence.type, sequence, pads)
+    one_step = np.array([0, 0, 0, 1, 0, 0], np.int64)  # before each axis, then after each
+    padded = built(b, "Pad", sequence.type, sequence, b.op("tf.SelectV2", is_empty, one_step, one_step * 0))
     every, *last = _recurrent_op(b, cell, padded, initial, is_backward)
     taken = built(b, "Slice", every.type, every, b.const([0], "int64"), length)
     return [taken, *(b.op("tf.SelectV2", is_empty, first, final) for first, final in zip(initial, last))]

@@ -96,7 +96,7 @@ class Graph:
         return chain.from_iterable(graph.nodes for graph in self.graphs())
 
     def find(self, *ops: OpChoice, nested: bool = False, ordered: bool = False) -> list[Node]:
-        """The nodes of some ops. With `nested`, those of nested graphs follow. `ordered` is as the method."""
+        """The nodes of some ops, in an order that can run if `ordered`. With `nested`, nested graphs' nodes follow."""
         if nested:
             return [node for graph in self.graphs() for node in graph.find(*ops, ordered=ordered)]
         wanted = self._ops.intersection(ops).union(*[filter(test, self._ops) for test in ops if callable(test)])
