@@ -18,7 +18,7 @@ _ARRAY_OP = re.compile(r"tf\.TensorArray(Read|Write|Gather|Scatter|Pack|Unpack|C
 
 
 def _kind(node: Node) -> str | None:
-    match = _ARRAY_OP.fullmatch(node.op) if node.op.startswith("tf.TensorArray") else None
+    match = _ARRAY_OP.fullmatch(node.op)
     return (match[1] or "Create") if match else None
 
 
@@ -43,7 +43,7 @@ class _Conversion:
         self._lists: dict[Node, Value] = {}
 
     def run(self) -> None:
-        nodes = [node for graph in self._graph.graphs() for node in graph.ordered() if _kind(node)]
+        nodes = self._graph.find(_ARRAY_OP.fullmatch, nested=True, ordered=True)
         arrays = {node: self._array_of(node) for node in nodes if _kind(node) != "Create"}
         for node in nodes:
             if _kind(node) == "Create":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -114,7 +113,6 @@ class Prediction:
     def _find_dead(self) -> None:
         graph = self.graph
         starved: set[Node] = set()  # they wait for something that never comes
-        truth = cache(self.truth)  # thousands of Switch nodes may share one condition
         for node in graph.ordered():
             if node.op in MERGES:
                 entering = [slot for slot, value in enumerate(node.inputs) if not value.node.closes_loop]
@@ -127,11 +125,9 @@ class Prediction:
             if never_runs:
                 self.dead.add(node)
                 starved.update(graph.successors(node))
-            elif node.op in SWITCHES and (outcome := truth(node.inputs[1])) is not None:
+            elif node.op in SWITCHES and (outcome := self.truth(node.inputs[1])) is not None:
                 self.taken[node] = int(outcome)
-                for user in graph.successors(node):
-                    if node.outputs[not outcome] in user.inputs:
-                        starved.add(user)
+                starved.update([user for user, _ in graph.uses(node.outputs[not outcome])])
 
     def _sources(self, value: Value) -> Iterator[Value]:
         node = value.node

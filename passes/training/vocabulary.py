@@ -64,6 +64,5 @@ def is_write(op: str) -> bool:
     return op in _WRITES or (op.startswith(_OPTIMIZER_STEPS + _PARTIAL_WRITES) and op not in _PURE_SCATTERS)
 
 
-@cache
 def is_summary(op: str) -> bool:
     return op.startswith("tf.") and "Summary" in op

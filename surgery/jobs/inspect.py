@@ -61,7 +61,7 @@ def _entry_outputs(graph: Graph) -> list[dict[str, Any]]:
 
 def _state(model: Model, repaired: Model) -> list[str]:
     """What lasts between runs. A TensorFlow graph's weights are variables too, so only those that stay count."""
-    names = [node["variable"] for node in repaired.walk() if node.op.startswith("state.")]
+    names = [node["variable"] for node in repaired.find("state.read", "state.write")]
     names += [node.get("shared_name") or node.name for node in model.find("tfl.VAR_HANDLE")]
     names += [node.output.label for node in model.find("tfl.VARIABLE_TENSOR")]
     return list(dict.fromkeys(names))
